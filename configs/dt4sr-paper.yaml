@@ -1,0 +1,21 @@
+# DT4SR with the settings of its authors' run on Amazon Beauty (Fan et al., 2021).
+model:
+  name: dt4sr
+  dim: 32
+  layers: 1
+  heads: 2
+  max_len: 50
+  dropout: 0.5
+loss:
+  name: bpr  # with its default of one negative per position
+  l2: 0
+train:
+  epochs: 400
+  patience: 50
+  batch_size: 128
+  lr: 0.001
+  table_lr_scale: 1
+  beta2: 0.98
+eval:
+  protocols: [sampled1000, sampled100, full]
+  metric: mrr

@@ -1,0 +1,21 @@
+# SASRec as Kang and McAuley (2018) trained it on sparse logs: Amazon Games, Amazon Beauty and Steam.
+model:
+  name: sasrec
+  dim: 50
+  layers: 2
+  heads: 1
+  max_len: 50
+  dropout: 0.5
+  temperature: 0
+loss:
+  name: bce  # with its default of one negative per position
+train:
+  epochs: 200
+  patience: 40
+  batch_size: 128
+  lr: 0.001
+  table_lr_scale: 1
+  beta2: 0.98
+eval:
+  protocols: [sampled100, full]
+  metric: ndcg@10

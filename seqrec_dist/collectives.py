@@ -1,0 +1,93 @@
+"""The few `torch.distributed` calls that the project needs. With one worker each returns at once."""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Group:
+    """The workers of a run, as one of them sees them. `Group()` is a lone worker on the CPU.
+
+    Tensors on the CPU travel over `host`, a gloo group, so that counts and ids never wait for a GPU.
+    """
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = CPU
+    host: Any = None
+    timeout: timedelta = timedelta(minutes=30)
+
+    @classmethod
+    def join(
+        cls, store: dist.Store, rank: int, size: int, device: torch.device, address: str, timeout: timedelta
+    ) -> Self:
+        """Starts `torch.distributed`. `address` is where the other workers can reach this one."""
+        # Left alone, gloo takes whatever the host name resolves to, which is often loopback or a public address.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(a.address == address and a.family in (socket.AF_INET, socket.AF_INET6) for a in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        on_gpu = device.type == "cuda"
+        if on_gpu:
+            torch.cuda.set_device(device)
+        if not dist.is_initialized():
+            dist.init_process_group(
+                "nccl" if on_gpu else "gloo", store=store, rank=rank, world_size=size, timeout=timeout
+            )
+        group = cls(rank, size, device, timeout=timeout)
+        return group.twin() if on_gpu else group
+
+    def twin(self) -> Self:
+        """The same workers with a gloo group of their own, as a second thread needs."""
+        if self.size == 1:
+            return self
+        return replace(self, host=dist.new_group(backend="gloo", timeout=self.timeout))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Adds up every worker's `tensor`, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self._carrier(tensor))
+        return tensor
+
+    def total(self, *counts: int) -> Sequence[int]:
+        """The sum over workers of each count."""
+        return self.sum(torch.tensor(counts, dtype=torch.int64)).tolist() if self.size > 1 else counts
+
+    def exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
+        """All-to-all: worker `w` gets the next `send[w]` rows of `tensor` and gives `receive[w]` rows."""
+        if self.size == 1:
+            return tensor
+        received = tensor.new_empty((sum(receive), *tensor.shape[1:]))
+        dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
+        return received
+
+    def concatenate(self, tensor: Tensor, sizes: list[int]) -> Tensor:
+        """Every worker's rows, in rank order. Worker `w` has `sizes[w]` of them."""
+        if self.size == 1:
+            return tensor
+        return self.exchange(torch.cat([tensor] * self.size), [len(tensor)] * self.size, sizes)
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's Python object, in rank order."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, group=self.host)
+        return values
+
+    def _carrier(self, tensor: Tensor) -> Any:
+        return self.host if tensor.is_cpu else None

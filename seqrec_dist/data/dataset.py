@@ -1,0 +1,159 @@
+"""A prepared dataset: its manifest, its items, and its users' histories by row number."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.jagged import Ints, Jagged, offsets_of
+from seqrec_dist.storage import Location, read_versioned
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+Split = Literal["train", "valid", "test"]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A Parquet file of users, all of whom have targets in exactly these `splits`.
+
+    Keeping such users apart means that training never reads, or spends a step on, a user with no target.
+    """
+
+    file: str
+    users: int
+    events: int
+    group_rows: int
+    splits: list[Split]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    users: int
+    items: int
+    events: int
+    train_events: int
+    train_targets: int
+    longest: int
+    repeat_share: float  # of training events, those whose item the user had before
+    tied_share: float  # of events, those at the same time as the user's previous one
+    ties: str
+    dropped: dict[str, int]
+    columns: dict[str, str | None]
+    source: str  # digest of the log's bytes
+    settings: dict[str, Any]
+    fingerprint: str  # digest of the files below
+    items_file: str
+    parts: list[Part]
+    format_version: int = FORMAT_VERSION
+
+    def write(self, folder: Location) -> None:
+        (folder / MANIFEST).write_json({"format_version": self.format_version} | asdict(self))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Location) -> Self:
+        content = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        try:
+            return cls(folder, Manifest(**content | {"parts": [Part(**part) for part in content["parts"]]}))
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{folder / MANIFEST} is not a prepared dataset's manifest ({error}).") from error
+
+    def parts(self, split: Split) -> list[Part]:
+        return [part for part in self.manifest.parts if split in part.splits]
+
+    def users(self, split: Split) -> int:
+        return sum(part.users for part in self.parts(split))
+
+    @property
+    def items_file(self) -> Location:
+        return self.folder / self.manifest.items_file
+
+    def missing_files(self) -> list[Location]:
+        present = set(self.items_file.parent.files())
+        wanted = [self.items_file, *(self.folder / part.file for part in self.manifest.parts)]
+        return [file for file in wanted if file not in present]
+
+    def train_counts(self, items: range) -> Ints:
+        """How often each of these items occurs in training."""
+        with _parquet(self.items_file) as file:
+            starts = offsets_of(np.array([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]))
+            groups = np.flatnonzero((starts[:-1] < items.stop) & (starts[1:] > items.start))
+            counts = file.read_row_groups(groups.tolist(), ["train_count"]).column(0)
+        first = starts[groups[0]] if len(groups) else items.start
+        return np.asarray(counts.slice(items.start - first, len(items)).to_numpy())
+
+
+@dataclass(frozen=True)
+class Histories:
+    """Some users' items in time order. The first `train_events` train and the next is the validation target."""
+
+    items: Jagged
+    train_events: Ints
+    test_at: Ints
+
+
+class Reader:
+    """Reads the users who have a target in one split. They are numbered from 0, part after part."""
+
+    _COLUMNS = ["items", "train_events", "test_at"]  # noqa: RUF012
+
+    def __init__(self, dataset: Dataset, split: Split) -> None:
+        self._folder = dataset.folder
+        self.parts = dataset.parts(split)
+        sizes = [np.diff([*range(0, part.users, part.group_rows), part.users]) for part in self.parts]
+        self._first_groups = offsets_of(np.array([len(part) for part in sizes], np.int64))
+        # The number of the first user in each row group, and after them the total.
+        self.group_starts = offsets_of(np.concatenate([np.zeros(0, np.int64), *sizes]))
+        self._held: dict[int, pa.RecordBatch] = {}
+
+    def __len__(self) -> int:
+        return int(self.group_starts[-1])
+
+    def take(self, users: Ints) -> Histories:
+        """These users, in this order. Row groups that the previous call read are not read again."""
+        if not len(users):
+            nothing = np.zeros(0, np.int64)
+            return Histories(Jagged(nothing, offsets_of(nothing)), nothing, nothing)
+        groups, which = np.unique(np.searchsorted(self.group_starts, users, side="right") - 1, return_inverse=True)
+        self._held = {group: self._held[group] for group in groups.tolist() if group in self._held}
+        self._read(np.setdiff1d(groups, list(self._held)))
+
+        starts = self.group_starts[groups]
+        rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
+        taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
+        items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64))
+        return Histories(items, *(taken[name].to_numpy().astype(np.int64) for name in self._COLUMNS[1:]))
+
+    def _read(self, groups: Ints) -> None:
+        part_of = np.searchsorted(self._first_groups, groups, side="right") - 1
+        for part in np.unique(part_of).tolist():
+            wanted = groups[part_of == part]
+            with _parquet(self._folder / self.parts[part].file) as file:
+                table = file.read_row_groups((wanted - self._first_groups[part]).tolist(), self._COLUMNS, False)
+            (rows,) = table.combine_chunks().to_batches()
+            sizes = self.group_starts[wanted + 1] - self.group_starts[wanted]
+            for group, start, size in zip(wanted.tolist(), offsets_of(sizes).tolist(), sizes.tolist(), strict=False):
+                # A copy, since a slice would keep every group of this read in memory.
+                self._held[group] = pa.concat_batches([rows.slice(start, size)])
+
+
+@contextmanager
+def _parquet(file: Location) -> Iterator[pq.ParquetFile]:
+    try:
+        with file.open() as stream:
+            yield pq.ParquetFile(stream, pre_buffer=not file.is_local, page_checksum_verification=True)
+    except (pa.ArrowInvalid, OSError) as error:
+        if isinstance(error, OSError) and not file.is_local:
+            raise  # may be the network, which deserves a retry
+        raise UserError(f"{file} is damaged or missing ({str(error).strip()}). Prepare the dataset again.") from error

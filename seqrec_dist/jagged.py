@@ -1,0 +1,77 @@
+"""Lists of unequal length as flat values with offsets, so that NumPy handles all of them at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each list starts, and after them the total: [lists] -> [lists + 1]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """`arange(start, start + length)` for each pair, concatenated."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+@dataclass(frozen=True)
+class Jagged:
+    """List `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Ints
+    offsets: Ints
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The list that each value belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def lists(self, start: int, stop: int) -> Self:
+        """Lists `start` to `stop`, without a copy of their values."""
+        offsets = self.offsets[start : stop + 1]
+        return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, lists: Ints) -> Self:
+        lengths = self.lengths[lists]
+        return type(self)(self.values[ranges(self.offsets[lists], lengths)], offsets_of(lengths))
+
+    def cut(self, starts: Ints | int, stops: Ints) -> Self:
+        """Each list's values from its entry in `starts` to its entry in `stops`."""
+        lengths = stops - starts
+        return type(self)(self.values[ranges(self.offsets[:-1] + starts, lengths)], offsets_of(lengths))
+
+    def distinct(self) -> Self:
+        """Each list sorted and without repeats. Values must lie in [0, 2**32)."""
+        pairs = np.sort(self.owners << 32 | self.values)
+        first = np.ones(len(pairs), bool)
+        first[1:] = pairs[1:] != pairs[:-1]
+        pairs = pairs[first]
+        return type(self)(pairs & 0xFFFFFFFF, np.searchsorted(pairs, np.arange(len(self) + 1) << 32))
+
+    def nth_absent(self, lists: Ints, n: Ints) -> Ints:
+        """The `n`-th natural number (from 0) that is not in each of the `distinct` lists. Both broadcast."""
+        absent_before = self.values - (np.arange(len(self.values)) - self.offsets[self.owners])
+        passed = np.searchsorted(self.owners << 32 | absent_before, lists << 32 | n, side="right")
+        return n + passed - self.offsets[lists]

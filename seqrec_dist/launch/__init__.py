@@ -1,0 +1,1 @@
+"""Starting the workers. Only this package imports Ray."""

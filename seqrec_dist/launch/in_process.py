@@ -1,0 +1,50 @@
+"""Runs a lone worker in the calling process, since Ray takes longer to start than a small job's first epochs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from threading import Event as Flag
+
+import torch
+import torch.distributed as dist
+
+from seqrec_dist.collectives import Group
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.settings import ClusterSettings
+from seqrec_dist.launch.signals import stop_on_signal
+from seqrec_dist.report.events import Event
+from seqrec_dist.training.job import Job
+from seqrec_dist.training.worker import work
+
+
+@dataclass(frozen=True)
+class _DirectLink:
+    show: Callable[[Event], None]
+    stop: Flag
+
+    def send(self, event: Event) -> None:
+        self.show(event)
+
+    def stop_requested(self) -> bool:
+        return self.stop.is_set()
+
+
+def gpu_count(cluster: ClusterSettings) -> int:
+    return 0 if cluster.device == "cpu" else torch.cuda.device_count()
+
+
+def lone_group(device: torch.device) -> Group:
+    """DeepSpeed needs a process group even for one worker. It stays up for later runs in this process."""
+    return Group.join(dist.HashStore(), 0, 1, device, "127.0.0.1", timedelta(minutes=30))
+
+
+def run(job: Job, cluster: ClusterSettings, show: Callable[[Event], None]) -> None:
+    if cluster.device == "cuda" and not gpu_count(cluster):
+        raise UserError("cluster.device=cuda, but PyTorch finds no GPU here. Leave it out to train on the CPU.")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(cluster.threads or threads)
+    try:
+        with stop_on_signal() as stop:
+            work(job, lone_group(torch.device("cuda:0" if gpu_count(cluster) else "cpu")), _DirectLink(show, stop))
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,88 @@
+"""Connects to the Ray cluster in reach, or starts a private one on this machine."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.settings import ClusterSettings
+
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray listen on loopback only, on every system
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # at Ray's default of 15, any other busy process starves the workers
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, since Ray remembers the first that it reads
+}
+# Holds the user's home folder for workers that were started with another.
+REAL_HOME = "SEQREC_REAL_HOME"
+
+
+@contextmanager
+def connect(cluster: ClusterSettings, in_reach: bool) -> Iterator[None]:
+    """A connection that the caller made beforehand is used and left open."""
+    with ExitStack() as cleanup:
+        if not in_reach:
+            cleanup.enter_context(_environment(**_PRIVATE))
+            home = Path(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-ray-")))
+        import ray  # only now: it reads some of the environment as it is imported
+
+        if not ray.is_initialized():
+            if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler for good
+                cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            cleanup.callback(ray.shutdown)
+            with warnings.catch_warnings(action="ignore"):
+                if in_reach:
+                    _join(ray, os.environ["RAY_ADDRESS"])
+                else:
+                    _start(ray, cluster, home)
+        yield
+
+
+def _join(ray: Any, address: str) -> None:
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS={address} is for submitting jobs. Put `ray job submit --` before this command, or unset it."
+        )
+    try:
+        ray.init(address, **_QUIET)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _start(ray: Any, cluster: ClusterSettings, home: Path) -> None:
+    # Even with usage statistics off, a head asks cloud metadata addresses who its provider is, unless its home folder
+    # has this file. It gets a home of its own, so that nothing is left in the user's.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    with _environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}):
+        ray.init(
+            "local",
+            num_cpus=max(os.cpu_count() or 1, (cluster.workers or 1) * (cluster.threads or 1)),
+            include_dashboard=False,
+            object_store_memory=100 << 20,  # workers exchange nothing through it
+            **_QUIET,
+        )
+
+
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,156 @@
+"""The user's side of a run on Ray: plans the workers, relays their news, and decides when to give up."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event as Flag
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from seqrec_dist.errors import Stopped, UserError
+from seqrec_dist.launch.settings import ClusterSettings
+from seqrec_dist.launch.signals import stop_on_signal
+from seqrec_dist.report.events import Event, Note, Tick
+from seqrec_dist.training.job import Job
+
+POLL_SECONDS = 0.2
+# The leading worker counts as gone when it has not been in touch for this long.
+_SILENCE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    fewest: int
+    most: int
+    resources: dict[str, float]
+
+    def room(self) -> int:
+        """How many workers the cluster's live nodes could hold."""
+        nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+        return sum(int(min(node.get(name, 0) // need for name, need in self.resources.items())) for node in nodes)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The workers failed for a reason that a restart may mend."""
+
+    cause: str
+
+
+Message = Event | Failure | UserError | Stopped
+
+
+class Coordinator:
+    """An actor that runs Ray Train and holds the workers' messages. Ending it ends the workers."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._heard, self._stop = float("-inf"), False
+
+    def fit(self, job: Job, cluster: ClusterSettings, plan: Plan) -> None:
+        from seqrec_dist.launch.ray_workers import fit  # keeps torch out of the driver
+
+        fit(job, cluster, plan, ray.get_runtime_context().current_actor)
+
+    def post(self, messages: list[Message]) -> bool:
+        """Takes messages, and tells whether to stop."""
+        self._messages.extend(messages)
+        self._heard = float("-inf") if any(isinstance(m, Failure) for m in messages) else time.monotonic()
+        return self._stop
+
+    def collect(self, stop: bool) -> tuple[list[Message], bool]:
+        """The messages since the last call, and whether workers are running."""
+        self._stop = stop
+        messages = [self._messages.pop(0) for _ in range(len(self._messages))]
+        return messages, time.monotonic() - self._heard < _SILENCE_SECONDS
+
+
+def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None], can_grow: bool) -> None:
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    on_gpu = cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
+    most = cluster.workers or max(gpus * on_gpu, cluster.min_workers or 1)
+    plan = Plan(cluster.min_workers or most, most, {"CPU": cluster.threads or 1} | ({"GPU": 1} if on_gpu else {}))
+    if not can_grow and plan.room() < plan.fewest:
+        raise UserError(f"{_shortage(plan)} Lower cluster.workers, or set cluster.device=cpu.")
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    # Ray Train looks at its workers every 2 seconds by default, which delays each restart and the end of the run.
+    interval = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": os.environ.get("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")}
+    options: dict[str, Any] = {"scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
+    coordinator: Any = ray.remote(num_cpus=0, max_concurrency=2)(Coordinator).options(**options).remote()
+    with stop_on_signal() as stop:
+        try:
+            show(Note(f"Starting {most} worker{'s' * (most > 1)} on Ray"))
+            _Watch(cluster, plan, show).follow(coordinator, coordinator.fit.remote(job, cluster, plan), stop)
+            ray.kill(coordinator)
+        except ray.exceptions.RayError as error:
+            if stop.is_set():
+                raise Stopped("Stopped together with Ray. The same command resumes the last checkpoint.") from error
+            raise UserError(f"Ray failed. The same command resumes the last checkpoint.\n{error}") from error
+        except (UserError, Stopped, KeyboardInterrupt):
+            ray.kill(coordinator)
+            raise
+
+
+def _shortage(plan: Plan) -> str:
+    each = " and ".join(f"{need:g} {name}" for name, need in plan.resources.items())
+    return f"The run needs {plan.fewest} workers with {each} each, and the cluster has room for {plan.room()}."
+
+
+class _Watch:
+    def __init__(self, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None]) -> None:
+        self._cluster, self._plan, self._show = cluster, plan, show
+        self._furthest = self._restarts = 0
+        self._idle_since = time.monotonic()
+        self._said: set[str] = set()
+
+    def follow(self, coordinator: Any, fitting: Any, stop: Flag) -> None:
+        while True:
+            done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
+            messages, running = ray.get(coordinator.collect.remote(stop.is_set()))
+            for message in messages:
+                self._handle(message)
+            if done:
+                ray.get(fitting)
+                return
+            if running:
+                self._idle_since, self._said = time.monotonic(), set()
+            elif stop.is_set():
+                raise Stopped("Stopped while no worker was running. The same command carries on.")
+            else:
+                self._wait_for_workers()
+
+    def _handle(self, message: Message) -> None:
+        if isinstance(message, UserError | Stopped):
+            raise message
+        if isinstance(message, Failure):
+            self._restarts += 1
+            if self._restarts > self._cluster.max_restarts:
+                raise UserError(
+                    f"The workers failed {self._restarts} times without getting further, and cluster.max_restarts is "
+                    f"{self._cluster.max_restarts}. The last cause:\n{message.cause}"
+                )
+            message = Note(f"Restarting the workers from the last checkpoint: {message.cause.splitlines()[0]}")
+        elif isinstance(message, Tick) and message.step > self._furthest:
+            self._furthest, self._restarts = message.step, 0
+        self._show(message)
+
+    def _wait_for_workers(self) -> None:
+        overdue = time.monotonic() - self._idle_since > self._cluster.wait_seconds
+        if self._plan.room() < self._plan.fewest:
+            if overdue:
+                raise UserError(
+                    f"{_shortage(self._plan)} Add nodes, lower cluster.workers or cluster.min_workers, or raise "
+                    "cluster.wait_seconds to give an autoscaler time."
+                )
+            text = f"{_shortage(self._plan)} Waiting up to {self._cluster.wait_seconds:g} s for nodes."
+        elif overdue:
+            text = "Still waiting for workers: other jobs hold the cluster's resources, or nodes are setting up."
+        else:
+            return
+        if text not in self._said:
+            self._said.add(text)
+            self._show(Note(text))

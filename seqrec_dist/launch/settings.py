@@ -1,0 +1,31 @@
+"""How many workers there are, and how patiently they are kept going."""
+
+from dataclasses import dataclass
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.options import option
+
+
+@dataclass
+class ClusterSettings:
+    workers: int | None = option(
+        None, "Number of DeepSpeed workers. Default: one per GPU in reach, else one.", at_least=1, free=True
+    )
+    min_workers: int | None = option(
+        None, "The fewest workers to carry on with when nodes are gone. Default: all.", at_least=1, free=True
+    )
+    threads: int | None = option(None, "CPU threads per worker. Default: the cores shared out.", at_least=1, free=True)
+    device: str = option("auto", "auto is cuda if a GPU is in reach.", choices=("auto", "cpu", "cuda"), free=True)
+    max_restarts: int = option(
+        3, "How often failed workers are restarted in a row without getting any further.", at_least=0, free=True
+    )
+    wait_seconds: float = option(
+        60.0, "How long to wait for a cluster that lacks the resources for the workers.", above=0, free=True
+    )
+    timeout_seconds: float = option(
+        600.0, "How long a worker waits for a silent peer before all are restarted.", above=0, free=True
+    )
+
+    def check(self) -> None:
+        if self.workers and self.min_workers and self.min_workers > self.workers:
+            raise UserError(f"cluster.min_workers={self.min_workers} exceeds cluster.workers={self.workers}.")

@@ -1,0 +1,1 @@
+"""Sequence encoders. They know nothing of distribution."""

@@ -1,0 +1,29 @@
+"""The models by name, and their size."""
+
+from dataclasses import dataclass
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.options import option
+
+# Import paths, so that reading the settings does not import torch.
+MODELS = {
+    "sasrec": "seqrec_dist.models.sasrec:SASRec",
+    "dt4sr": "seqrec_dist.models.dt4sr:DT4SR",
+}
+
+
+@dataclass
+class ModelSettings:
+    name: str = option("sasrec", "The model.", choices=MODELS)
+    dim: int = option(64, "Hidden width. DT4SR has two towers, each this wide.", at_least=1)
+    layers: int = option(2, "Transformer blocks.", at_least=0)
+    heads: int = option(1, "Attention heads. They must divide model.dim.", at_least=1)
+    max_len: int = option(50, "How many of a user's latest events the model reads.", at_least=1)
+    dropout: float = option(0.3, "Dropout rate.", at_least=0, below=1)
+    temperature: float = option(
+        0.08, "SASRec scores by cosine divided by this, or by plain dot product if it is 0.", at_least=0
+    )
+
+    def check(self) -> None:
+        if self.dim % self.heads:
+            raise UserError(f"model.heads={self.heads} does not divide model.dim={self.dim}. Change one of them.")

@@ -1,0 +1,1 @@
+"""Ranks over the sharded table, and the metrics made from them."""

@@ -1,0 +1,49 @@
+"""How models are evaluated and chosen."""
+
+import re
+from dataclasses import dataclass
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.options import option
+
+MOST_SAMPLED = 100_000
+
+
+@dataclass
+class EvalSettings:
+    protocols: list[str] = option(  # noqa: RUF009
+        ["full", "sampled100"], "full ranks the catalog; sampledN ranks N negatives. The first one chooses the model."
+    )
+    cutoffs: list[int] = option([1, 5, 10], "Where HR and NDCG cut the ranking.", at_least=1, free=True)  # noqa: RUF009
+    metric: str = option("ndcg@10", "The validation metric that chooses the model: hr@K, ndcg@K or mrr.")
+    every_epochs: int = option(1, "Epochs between validations.", at_least=1)
+    max_users: int | None = option(
+        None,
+        "One fixed sample of users for validation, test and baselines. "
+        "Default: all, unless that would take far longer than training.",
+        at_least=1,
+    )
+    exclude_seen: bool | None = option(
+        None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."
+    )
+
+    def check(self) -> None:
+        if not self.protocols:
+            raise UserError("eval.protocols is empty. Give at least one, such as [full,sampled100].")
+        for protocol in self.protocols:
+            if not re.fullmatch(r"full|sampled[1-9]\d*", protocol) or (sampled_negatives(protocol) or 0) > MOST_SAMPLED:
+                raise UserError(
+                    f"eval.protocols has {protocol}. Use full, or sampledN with N up to {MOST_SAMPLED}, "
+                    "such as sampled100."
+                )
+        if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
+            raise UserError(f"eval.metric={self.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
+
+    @property
+    def all_cutoffs(self) -> list[int]:
+        return sorted({*self.cutoffs, *map(int, self.metric.split("@")[1:])})
+
+
+def sampled_negatives(protocol: str) -> int | None:
+    """N for `sampledN`, and None for `full`."""
+    return None if protocol == "full" else int(protocol.removeprefix("sampled"))

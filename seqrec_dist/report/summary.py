@@ -1,0 +1,30 @@
+"""A prepared dataset, and how a run will be evaluated on it, in a few lines."""
+
+from seqrec_dist.data.dataset import Dataset, Manifest
+from seqrec_dist.ranking.settings import EvalSettings
+
+
+def describe_dataset(manifest: Manifest) -> str:
+    columns = ", ".join(f"{role} = {column or 'file order'}" for role, column in manifest.columns.items())
+    lines = [
+        f"{manifest.users:,} users, {manifest.items:,} items, {manifest.events:,} events "
+        f"({manifest.events / manifest.users:.1f} per user, at most {manifest.longest:,})",
+        f"Columns: {columns}",
+        f"{manifest.repeat_share:.1%} of training events repeat an item; "
+        f"{manifest.tied_share:.1%} of events share the time of the one before",
+    ]
+    if manifest.ties == "shuffle":
+        why = ", since the file sorts them by item id" if manifest.settings["ties"] == "auto" else ""
+        lines.append(f"Events with equal times are ordered by a seeded hash{why}")
+    if manifest.dropped:
+        lines.append("Dropped: " + "; ".join(f"{count:,} with {reason}" for reason, count in manifest.dropped.items()))
+    return "\n".join(lines)
+
+
+def describe_evaluation(dataset: Dataset, settings: EvalSettings) -> str:
+    users = max(dataset.users("valid"), dataset.users("test"))
+    if not users:
+        return "No user has a held-out event, so there are no metrics and the last weights become the model"
+    sample = f"a fixed sample of {settings.max_users:,} of" if users > (settings.max_users or users) else "all"
+    seen = "excluded" if settings.exclude_seen else "allowed"
+    return f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {seen}"

@@ -1,0 +1,162 @@
+"""Opens a run's folder: finds it, checks that the data and settings are the run's own, and resolves the rest."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from seqrec_dist.config import Settings, entries, to_yaml
+from seqrec_dist.data.build import prepare_log, reading_settings
+from seqrec_dist.data.dataset import MANIFEST, Dataset
+from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.data.source import Source, find_source
+from seqrec_dist.errors import UserError
+from seqrec_dist.storage import Location, read_versioned
+from seqrec_dist.training.job import Job, RunFolder
+from seqrec_dist.training.lease import hold_lease
+
+FORMAT_VERSION = 1
+# From this share of repeats on, users are taken to come back to items.
+_REPEATS = 0.01
+# Ranking this many user-item pairs costs about as much as training on one target.
+_PAIRS_PER_TARGET = 5000
+# So many pairs take a few seconds, which is never worth a sample.
+_CHEAP_PAIRS = 5 * 10**9
+_FEWEST_USERS = 1000
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    """`identity` is the content of `run.json`: what the run must keep when it is resumed."""
+
+    job: Job
+    identity: dict[str, Any]
+
+    @property
+    def _goal(self) -> list[Any]:
+        settings = self.job.settings
+        return [settings.train.epochs, settings.train.max_steps, settings.train.patience, settings.eval.cutoffs]
+
+    @property
+    def finished(self) -> bool:
+        folder = self.job.folder
+        whole = folder.metrics.is_file() and (folder.model / "model.json").is_file()
+        return self.identity.get("finished") == self._goal and whole
+
+    def start(self, settings: Settings) -> None:
+        self.job.folder.identity.write_json(self.identity | {"finished": None})
+        self.job.folder.config.write(to_yaml(settings))
+
+    def finish(self) -> None:
+        self.job.folder.identity.write_json(self.identity | {"finished": self._goal})
+
+
+def lasting_location(key: str, path: str) -> Location:
+    """Refuses a place that Ray deletes after the job, where a relative path under `--working-dir` would lead."""
+    place = Location.parse(path)
+    if place.is_local and "/runtime_resources/working_dir_files/" in place.path:
+        raise UserError(f"{key}={path} lies in the Ray job's temporary folder. Give an absolute path or a URI.")
+    return place
+
+
+@contextmanager
+def open_run(settings: Settings, say: Callable[[str], None]) -> Iterator[OpenRun]:
+    """Holds the run's lease, prepares a raw log into it, and fills in the `settings` that were left open."""
+    data = _find_data(settings)
+    source = data.manifest.source if isinstance(data, Dataset) else data.digest
+    fixed = {entry.key: entry.value for entry in entries(settings) if not entry.option.free}
+    if settings.run.dir is None:
+        name = re.sub(r"[^\w-]+", "-", (data.folder if isinstance(data, Dataset) else data).name.split(".")[0])
+        digest = hashlib.sha256(json.dumps([source, fixed]).encode()).hexdigest()[:10]
+        settings.run.dir = f"~/seqrec_runs/{name}-{digest}"
+    folder = RunFolder(lasting_location("run.dir", settings.run.dir))
+    settings.run.dir = str(folder.root)
+    _refuse_foreign(folder)
+    say(f"Run: {folder.root}")
+
+    with hold_lease(folder.leases, say) as lease:
+        earlier = _earlier_identity(folder)
+        if earlier:
+            _refuse_change(folder, earlier, fixed, source)
+        else:
+            folder.identity.write_json({"format_version": FORMAT_VERSION})
+        dataset = data if isinstance(data, Dataset) else prepare_log(data, settings.data, folder.data, say)
+        if earlier and earlier["dataset"] != dataset.manifest.fingerprint:
+            raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")
+        if not dataset.users("train"):
+            raise UserError(
+                f"No user has two training events, so there is no next item to learn. The log has "
+                f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
+            )
+        resolved = earlier["resolved"] if earlier else _resolve(settings, dataset)
+        settings.eval.max_users, settings.eval.exclude_seen = resolved["eval.max_users"], resolved["eval.exclude_seen"]
+        identity = {"source": source, "dataset": dataset.manifest.fingerprint, "settings": fixed, "resolved": resolved}
+        yield OpenRun(Job(settings, dataset, folder, lease), {"format_version": FORMAT_VERSION} | identity | earlier)
+
+
+def _find_data(settings: Settings) -> Dataset | Source:
+    path = settings.data.path
+    if path is None or not (Location.parse(path) / MANIFEST).is_file():
+        source = find_source(path)
+        settings.data.path = path and str(Location.parse(path))
+        return source
+    dataset = Dataset.open(Location.parse(path))
+    if missing := dataset.missing_files():
+        raise UserError(f"The prepared dataset lacks {missing[0]}. Prepare it again.")
+    defaults = reading_settings(DataSettings())
+    for key, value in reading_settings(settings.data).items():
+        if value not in (defaults[key], stored := dataset.manifest.settings.get(key, defaults[key])):
+            raise UserError(f"{path} was prepared with data.{key}={stored}. For {value}, prepare the raw log again.")
+    settings.data = DataSettings(str(dataset.folder), **dataset.manifest.settings)
+    return dataset
+
+
+def _refuse_foreign(folder: RunFolder) -> None:
+    if folder.root.is_file():
+        raise UserError(f"run.dir={folder.root} is a file. Choose a folder.")
+    ours = {folder.config, folder.data, folder.checkpoints, folder.history, folder.metrics, folder.model}
+    if not folder.identity.is_file() and (clashes := ours & set(folder.root.children())):
+        raise UserError(f"{folder.root} is not a run, but holds {min(clashes).name}. Choose an empty or new run.dir.")
+
+
+def _earlier_identity(folder: RunFolder) -> dict[str, Any]:
+    """Empty unless an earlier job left something worth keeping: one that failed at once binds nobody."""
+    if not folder.identity.is_file():
+        return {}
+    identity = read_versioned(folder.identity, FORMAT_VERSION)
+    saved = folder.model.children() or any(child.name.startswith("step-") for child in folder.checkpoints.children())
+    return identity if saved and "settings" in identity else {}
+
+
+def _refuse_change(folder: RunFolder, earlier: dict[str, Any], fixed: dict[str, Any], source: str) -> None:
+    changes = [] if earlier["source"] == source else ["the log at data.path has other content"]
+    for key, value in fixed.items():
+        before = earlier["settings"].get(key, value)
+        if value not in (before, earlier["resolved"].get(key, before)) and not (
+            value is None and key in earlier["resolved"]
+        ):
+            changes.append(f"{key} was {before} and is now {value}")
+    if changes:
+        raise UserError(
+            f"{folder.root} holds a run that differs from this one: {'; '.join(changes)}. Choose another run.dir, "
+            f"or resume with the run's own settings by giving {folder.config} as the recipe."
+        )
+
+
+def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
+    """The evaluation settings whose defaults depend on the data."""
+    manifest, users, exclude_seen = dataset.manifest, settings.eval.max_users, settings.eval.exclude_seen
+    if users is None:
+        # A validation may cost about as much as the training before it.
+        trained = dataset.users("train")
+        sequences = min(trained, (settings.train.max_steps or trained) * settings.train.batch_size)
+        targets = sequences * min(manifest.train_targets / trained, settings.model.max_len)
+        affordable = max(int(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS)) // manifest.items, _FEWEST_USERS)
+        users = affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
+    return {
+        "eval.max_users": users,
+        "eval.exclude_seen": manifest.repeat_share < _REPEATS if exclude_seen is None else exclude_seen,
+    }

@@ -1,0 +1,1 @@
+"""The row-sharded item table and its optimizer."""

@@ -1,0 +1,1 @@
+"""The step, the loop and checkpoints. Only this package imports DeepSpeed."""

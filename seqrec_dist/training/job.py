@@ -1,0 +1,55 @@
+"""What a launcher hands to each worker."""
+
+from dataclasses import dataclass
+
+from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.storage import Location
+from seqrec_dist.training.lease import Lease
+from seqrec_dist.training.settings import WorkerSettings
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Location
+
+    @property
+    def identity(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def config(self) -> Location:
+        return self.root / "config.yaml"
+
+    @property
+    def data(self) -> Location:
+        return self.root / "data"
+
+    @property
+    def leases(self) -> Location:
+        return self.root / "leases"
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.root / "checkpoints"
+
+    @property
+    def history(self) -> Location:
+        return self.root / "history.jsonl"
+
+    @property
+    def metrics(self) -> Location:
+        return self.root / "metrics.json"
+
+    @property
+    def model(self) -> Location:
+        return self.root / "model"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` are resolved: no choice is left that depends on the data."""
+
+    settings: WorkerSettings
+    dataset: Dataset
+    folder: RunFolder
+    lease: Lease

@@ -1,0 +1,143 @@
+"""Epochs of steps, with validation, early stopping and checkpoints."""
+
+import json
+import math
+import time
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from seqrec_dist.data.prefetch import prefetch
+from seqrec_dist.errors import Stopped, UserError
+from seqrec_dist.models.base import build_model
+from seqrec_dist.ranking.evaluator import Evaluator
+from seqrec_dist.ranking.metrics import Metrics
+from seqrec_dist.ranking.scorers import ModelScorer
+from seqrec_dist.report.events import EpochEnd, Link, Note, Tick
+from seqrec_dist.training.batches import Batches
+from seqrec_dist.training.checkpoints import Checkpoints
+from seqrec_dist.training.job import Job
+from seqrec_dist.training.progress import Progress
+from seqrec_dist.training.step import Learner
+
+_TICK_SECONDS = 0.25
+
+
+class Loop:
+    def __init__(self, job: Job, learner: Learner, checkpoints: Checkpoints, progress: Progress, link: Link) -> None:
+        settings, self._group = job.settings, learner.table.group
+        self._job, self._learner, self._checkpoints, self._link = job, learner, checkpoints, link
+        self.progress = progress
+        self._batches = Batches(job.dataset, settings, self._group)
+        self._last_step = settings.train.epochs * self._batches.steps_per_epoch
+        self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
+        self._validator = Evaluator(job.dataset, "valid", settings.eval.protocols[:1], settings.eval, self._group)
+        # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
+        self._scorer = ModelScorer(build_model(settings.model).to(self._group.device), learner.table)
+        self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
+        self._clock = time.perf_counter()
+
+    def run(self) -> tuple[ModelScorer, int]:
+        """Trains to the end. Returns the best model by validation, and the step at which it stood."""
+        progress, steps = self.progress, self._batches.steps_per_epoch
+        self._write_history(progress.history)
+        while progress.step < self._last_step and not self._out_of_patience():
+            self._train_until(min((progress.epochs + 1) * steps, self._last_step))
+            if progress.step % steps == 0:
+                self._end_epoch()
+        self._checkpoints.save(progress)
+        self._checkpoints.wait()
+        if self._out_of_patience():
+            patience = self._job.settings.train.patience
+            self._link.send(Note(f"Stopped after epoch {progress.epochs}: no gain in train.patience={patience} epochs"))
+        return self._scorer, self._choose_model()
+
+    def _train_until(self, stop: int) -> None:
+        progress = self.progress
+        self._clock = time.perf_counter()
+        with closing(prefetch(self._batches.between(progress.step, stop))) as batches:
+            for batch in batches:
+                # Workers pool their wishes, so that all of them save, stop or report at the same step.
+                tick = self._group.leads and time.perf_counter() - self._clock > _TICK_SECONDS
+                wishes = (self._link.stop_requested(), self._checkpoints.due(progress.step), tick)
+                targets, stopping, saving, ticking = self._group.total(batch.targets, *wishes)
+                if stopping or saving or ticking:
+                    self._settle()
+                if stopping or saving:
+                    self._checkpoints.save(progress)
+                    self._clock = time.perf_counter()
+                if stopping:
+                    self._checkpoints.wait()
+                    raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command carries on.")
+
+                self._loss += self._learner.step(batch, progress.step, targets)
+                progress.step += 1
+                progress.targets += targets
+        self._settle()
+
+    def _settle(self) -> None:
+        """Moves the loss and the time since the last call into the progress. This alone waits for the device."""
+        progress = self.progress
+        progress.loss += float(self._group.sum(self._loss))
+        self._loss.zero_()
+        progress.seconds += time.perf_counter() - self._clock
+        self._clock = time.perf_counter()
+        if not math.isfinite(progress.loss) or self._learner.diverged():
+            remedy = "use train.precision=bf16" if self._learner.precision == "fp16" else "set train.clip"
+            raise UserError(
+                f"The loss or its gradient turned NaN or infinite by step {progress.step:,}. "
+                f"Lower train.lr, or {remedy}."
+            )
+        if progress.targets:
+            loss, speed = progress.loss / progress.targets, progress.targets / progress.seconds
+            self._link.send(Tick(progress.epochs + 1, progress.step, self._last_step, loss, speed))
+
+    def _end_epoch(self) -> None:
+        progress = self.progress
+        due = (progress.epochs + 1) % self._job.settings.eval.every_epochs == 0
+        valid, better = self._validate() if due else ({}, None)
+        progress.end_epoch(valid)
+        if better is not None:
+            progress.best_step, progress.best_epoch, progress.best_metric = progress.step, progress.epochs, better
+            self._checkpoints.save_best(self._scorer.model, progress.step)
+        self._write_history(progress.history)
+        self._link.send(EpochEnd(progress.history[-1], better is not None))
+
+    def _validate(self) -> tuple[dict[str, Metrics], float | None]:
+        """The current weights' metrics, and the one that chooses the model if it is the best so far."""
+        self._scorer.model.load_state_dict(self._learner.engine.weights())
+        valid, settings = self._validator.metrics(self._scorer), self._job.settings.eval
+        if not valid:
+            return valid, None
+        value = valid[settings.protocols[0]][settings.metric]
+        return valid, value if self.progress.best_step is None or value > self.progress.best_metric else None
+
+    def _out_of_patience(self) -> bool:
+        progress, patience = self.progress, self._job.settings.train.patience
+        validated = bool(progress.history and progress.history[-1]["valid"])
+        return validated and 0 < patience <= progress.epochs - progress.best_epoch
+
+    def _choose_model(self) -> int:
+        """Puts the best weights into the scorer.
+
+        Weights that no scheduled validation has seen get one now. It stays out of the checkpoint, so that a run
+        which is continued later equals one that never paused.
+        """
+        progress, better = self.progress, None
+        if progress.targets or not progress.history[-1]["valid"] or progress.best_step is None:
+            valid, better = self._validate()
+            last = progress.record(valid) if progress.targets else progress.history[-1] | {"valid": valid}
+            self._write_history([*progress.history[: last["epoch"] - 1], last])
+            if valid or progress.targets:
+                self._link.send(EpochEnd(last, better is not None))
+        if better is not None or progress.best_step is None:
+            return progress.step
+        self._checkpoints.load_best(self._scorer.model, progress.best_step)
+        return progress.best_step
+
+    def _write_history(self, records: list[dict[str, Any]]) -> None:
+        """Whole and from the progress, so that an epoch which is trained again is never listed twice."""
+        if self._group.leads:
+            self._job.lease.confirm()
+            self._job.folder.history.write("".join(json.dumps(record) + "\n" for record in records))

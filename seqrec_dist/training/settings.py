@@ -1,0 +1,84 @@
+"""How a run trains, and where it lives."""
+
+from dataclasses import dataclass, field
+
+from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.errors import UserError
+from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.objectives.settings import LossSettings
+from seqrec_dist.options import option
+from seqrec_dist.ranking.settings import EvalSettings
+
+
+@dataclass
+class RunSettings:
+    dir: str | None = option(
+        None,
+        "Where the run lives (path or URI). Training again with the same one resumes it. "
+        "Default: ~/seqrec_runs/DATA-SETTINGSHASH.",
+        free=True,
+    )
+    seed: int = option(0, "Seeds the first weights, the order of users, the negatives and dropout.")
+
+
+@dataclass
+class TrainSettings:
+    epochs: int = option(200, "The most passes over the users.", at_least=1, free=True)
+    max_steps: int | None = option(None, "Stop after this many steps in all.", at_least=1, free=True)
+    patience: int = option(
+        10, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
+    )
+    batch_size: int = option(128, "Sequences per step, over all workers.", at_least=1)
+    accumulation: int = option(
+        1, "Forward passes into which a worker splits its share of a step, to save memory.", at_least=1, free=True
+    )
+    lanes: int | None = option(
+        None,
+        "Streams of users that feed a step; workers beyond this number get none. Default: the batch size, up to 128.",
+        at_least=1,
+    )
+    lr: float = option(1e-3, "Adam's learning rate.", above=0)
+    table_lr_scale: float = option(3.0, "The item table's learning rate, as a multiple of train.lr.", above=0)
+    beta1: float = option(0.9, "Adam's first-moment decay.", at_least=0, below=1)
+    beta2: float = option(0.98, "Adam's second-moment decay.", at_least=0, below=1)
+    eps: float = option(1e-8, "Adam's epsilon.", above=0)
+    clip: float = option(0.0, "The largest norm of the dense and table gradients together; 0 is no limit.", at_least=0)
+    precision: str = option(
+        "auto",
+        "auto is bf16 on a GPU that has it, else fp32. Weights and ranking stay in fp32.",
+        choices=("auto", "fp32", "bf16", "fp16"),
+        free=True,
+    )
+    zero_stage: int = option(0, "DeepSpeed's ZeRO stage for the dense blocks.", choices=(0, 1, 2, 3))
+
+    def resolve(self) -> None:
+        self.lanes = self.lanes or min(self.batch_size, 128)
+
+    def check(self) -> None:
+        if self.lanes and self.lanes > self.batch_size:
+            raise UserError(f"train.lanes={self.lanes} exceeds train.batch_size={self.batch_size}. Lower it.")
+
+
+@dataclass
+class CheckpointSettings:
+    every_seconds: float | None = option(
+        None,
+        "Time between checkpoints. Default: 50 times what the last one took, from 10 seconds to 15 minutes.",
+        above=0,
+        free=True,
+    )
+    every_steps: int | None = option(None, "Also save at every multiple of this many steps.", at_least=1, free=True)
+    keep: int = option(3, "How many checkpoints to keep.", at_least=2, free=True)
+
+
+@dataclass
+class WorkerSettings:
+    """The sections that a worker reads."""
+
+    data: DataSettings = field(default_factory=DataSettings)
+    run: RunSettings = field(default_factory=RunSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    loss: LossSettings = field(default_factory=LossSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
