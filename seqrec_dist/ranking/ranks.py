@@ -1,7 +1,6 @@
 """Each target's rank, counted on the shards that own the items.
 
-Only candidates that score strictly lower count as beaten, so ties and NaN never favour the target. A target's score
-comes from the same kind of kernel as its rivals' scores, so that equal rows tie exactly.
+Only candidates that score strictly lower count as beaten, so ties and NaN never favour the target.
 """
 
 import math
@@ -15,66 +14,77 @@ from seqrec_dist.jagged import Ints, Jagged
 from seqrec_dist.ranking.scorers import Scorer
 
 # Queries and items in a tile of scores, and pairs scored at a time: what a CPU's cache holds, or what fills a GPU.
-_TILE = {"cpu": (256, 1024), "cuda": (4096, 32768)}
+_TILE = {"cpu": (256, 512), "cuda": (4096, 32768)}
 _PAIRS = {"cpu": 2**11, "cuda": 2**20}
 
 
 def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged, catalog: int, group: Group) -> Tensor:
-    """Ranks among all items outside each query's `distinct` list of exclusions, which includes its target."""
-    tile_queries, tile_items = _TILE[queries.device.type]
-    tiles = list(queries.split(tile_queries))
+    """Ranks among all items outside each query's `distinct` list of exclusions, which includes its target.
+
+    A matrix product rounds equal rows differently in different columns, which would let a target win a tie. So fp32
+    settles only the scores that are clear of the target's by more than rounding can explain, and fp64 the rest.
+    """
     keys = torch.zeros_like(queries)
-    owned, rows = _owned(scorer, targets)
+    owned, rows = _owned(scorer, targets, queries.device)
     keys[owned] = scorer.keys(rows)
-    group.sum(keys)
-    bars = [(q @ k.T).diagonal().unsqueeze(1).clone() for q, k in zip(tiles, keys.split(tile_queries), strict=True)]
+    exact = queries.double()
+    terms = exact * group.sum(keys)
+    rounding = (terms.shape[1] + 2) * terms.abs().sum(1, keepdim=True)
+    bar = terms.sum(1, keepdim=True) - rounding * 2.0**-52
+    tile_queries, tile_items = _TILE[queries.device.type]
+    bounds = ((bar + sign * rounding * 2.0**-24).float().split(tile_queries) for sign in (-1, 1))
+    tiles = list(zip(queries.split(tile_queries), *bounds, strict=True))
 
-    # The exclusions in this shard, sorted by the tile in which they fall.
-    owned, rows = _owned(scorer, excluded.values)
-    query = torch.from_numpy(excluded.owners)[owned]
-    tile_of, order = (rows // tile_items * len(tiles) + query // tile_queries).sort()
-    query, rows = (query[order] % tile_queries).to(queries.device), (rows[order] % tile_items).to(queries.device)
-    chunks = range(0, len(scorer.rows), tile_items)
-    bounds = iter(torch.searchsorted(tile_of, torch.arange(len(chunks) * len(tiles)), right=True).tolist())
-
-    beaten, first = queries.new_zeros(len(queries), dtype=torch.float64), 0
-    for start in chunks:
+    beaten = exact.new_zeros(len(queries))
+    for start in range(0, len(scorer.rows), tile_items):
         keys = scorer.keys(slice(start, start + tile_items)).T.contiguous()
-        counts = []
-        for tile, bar in zip(tiles, bars, strict=True):
-            lower = (tile @ keys).lt_(bar)
-            if (last := next(bounds)) > first:
-                lower[query[first:last], rows[first:last]] = 0
-                first = last
-            counts.append(lower.sum(1))
-        beaten += torch.cat(counts)
-    return _ranks(catalog - excluded.lengths, group.sum(beaten), torch.cat(bars).squeeze(1))
+        counts = zip(*(_count_below(tile @ keys, low, high) for tile, low, high in tiles), strict=True)
+        surely, perhaps = map(torch.cat, counts)
+        for unsure in (surely != perhaps).nonzero().squeeze(1).split(tile_queries):
+            surely[unsure] = (exact[unsure] @ keys.double()).lt_(bar[unsure]).sum(1).float()
+        beaten += surely
+
+    owned, rows = _owned(scorer, excluded.values, queries.device)
+    query = torch.from_numpy(excluded.owners).to(queries.device)[owned]
+    beaten.index_add_(0, query, _pair_scores(scorer, exact, query, rows).lt_(bar[query, 0]), alpha=-1)
+    return _ranks(catalog - excluded.lengths, group.sum(beaten), bar.squeeze(1))
+
+
+def _count_below(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Comparing into floats and adding those is several times as fast as adding booleans."""
+    return torch.lt(scores, low, out=torch.empty_like(scores)).sum(1), scores.lt_(high).sum(1)
 
 
 def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Ints, group: Group) -> Tensor:
     """Ranks among each query's `negatives`, [queries, count], in which -1 stands for none."""
     candidates = np.concatenate([targets[:, None], negatives], axis=1)
-    owned, rows = _owned(scorer, candidates.ravel())
-    owned, rows = owned.to(queries.device), rows.to(queries.device)
-    # With fewer rows than pairs, it pays to compute each key once.
-    all_keys = scorer.keys(slice(None)) if len(scorer.rows) < len(rows) else None
+    owned, rows = _owned(scorer, candidates.ravel(), queries.device)
     scores = queries.new_zeros(candidates.size)
-    size = _PAIRS[queries.device.type]
-    for pairs, items in zip(owned.split(size), rows.split(size), strict=True):
-        keys = scorer.keys(items) if all_keys is None else all_keys.index_select(0, items)
-        scores[pairs] = queries.index_select(0, pairs // candidates.shape[1]).mul_(keys).sum(1)
+    scores[owned] = _pair_scores(scorer, queries, owned // candidates.shape[1], rows)
     scores = group.sum(scores).view(candidates.shape)
     real = negatives >= 0
     beaten = ((scores[:, 1:] < scores[:, :1]).cpu().numpy() & real).sum(1)
     return _ranks(real.sum(1), torch.from_numpy(beaten), scores[:, 0])
 
 
-def _owned(scorer: Scorer, items: Ints) -> tuple[Tensor, Tensor]:
+def _pair_scores(scorer: Scorer, queries: Tensor, query: Tensor, rows: Tensor) -> Tensor:
+    """The score of `rows[i]` for `queries[query[i]]`. Each pair is summed in the same order, so equal rows tie."""
+    # With fewer rows than pairs, it pays to compute each key once.
+    all_keys = scorer.keys(slice(None)) if len(scorer.rows) < len(rows) else None
+    size, scores = _PAIRS[queries.device.type], []
+    for some_queries, some_rows in zip(query.split(size), rows.split(size), strict=True):
+        keys = scorer.keys(some_rows) if all_keys is None else all_keys.index_select(0, some_rows)
+        scores.append(queries.index_select(0, some_queries).mul_(keys).sum(1))
+    return torch.cat(scores)
+
+
+def _owned(scorer: Scorer, items: Ints, device: torch.device) -> tuple[Tensor, Tensor]:
     """Which of `items` lie in this shard, and their rows in it."""
     owned = np.flatnonzero((items >= scorer.rows.start) & (items < scorer.rows.stop))
-    return torch.from_numpy(owned), torch.from_numpy(items[owned].astype(np.int64) - scorer.rows.start)
+    rows = items[owned].astype(np.int64) - scorer.rows.start
+    return torch.from_numpy(owned).to(device), torch.from_numpy(rows).to(device)
 
 
 def _ranks(rivals: Ints, beaten: Tensor, target_scores: Tensor) -> Tensor:
-    ranks = 1 + torch.from_numpy(rivals) - beaten.cpu().double()
+    ranks = 1 + (torch.from_numpy(rivals) - beaten.cpu().double()).clamp(min=0)
     return ranks.masked_fill(target_scores.isnan().cpu(), math.inf)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqrec_dist.objectives import negatives
+from tests.test_jagged import jagged
+
+HISTORIES = st.lists(st.lists(st.integers(0, 29), min_size=1, max_size=40), min_size=1, max_size=6)
+
+
+@given(HISTORIES, st.integers(0, 2**40))
+def test_training_negatives_lie_outside_the_users_events(histories, key):
+    events = jagged(histories)
+    drawn = negatives.per_position(events.distinct(), np.arange(len(events)), events, 5, 31, key)
+    assert drawn.shape == (len(events.values), 5)
+    for owner, row in zip(events.owners, drawn.tolist(), strict=True):
+        assert set(row) <= set(range(31)) - set(histories[owner])
+
+
+def test_training_negatives_are_uniform_and_differ_by_position():
+    events = jagged([[1, 4, 4, 7] * 1000])
+    drawn = negatives.per_position(events.distinct(), np.array([3]), events, 3, 8, key=1)
+    np.testing.assert_allclose(
+        np.bincount(drawn.ravel(), minlength=8) / drawn.size, [0.2, 0, 0.2, 0.2, 0, 0.2, 0.2, 0], atol=0.015
+    )
+
+
+def test_a_user_who_has_seen_everything_draws_from_the_catalog():
+    events = jagged([[0, 1, 2]])
+    assert set(negatives.per_position(events.distinct(), np.array([0]), events, 50, 3, key=1).ravel()) == {0, 1, 2}
+
+
+@given(HISTORIES, st.integers(1, 40))
+def test_evaluation_negatives_are_distinct_unseen_and_independent_of_other_users(histories, count):
+    users = np.arange(len(histories))
+    drawn = negatives.distinct_unseen(jagged(histories).distinct(), users, count, 30, key=7)
+    for user, history in enumerate(histories):
+        real, unseen = drawn[user][drawn[user] >= 0].tolist(), set(range(30)) - set(history)
+        assert len(real) == len(set(real)) == min(count, len(unseen))
+        assert set(real) <= unseen
+        alone = negatives.distinct_unseen(jagged([history]).distinct(), users[[user]], count, 30, key=7)
+        assert alone[0].tolist() == drawn[user].tolist()
+
+
+@pytest.mark.parametrize("count", [4, 7], ids=["redrawn", "shuffled"])
+def test_evaluation_negatives_are_uniform(count):
+    drawn = negatives.distinct_unseen(jagged([[10]] * 20_000).distinct(), np.arange(20_000), count, 11, key=0)
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / 20_000, count / 10, atol=0.015)

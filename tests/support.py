@@ -1,0 +1,165 @@
+"""Logs, real gloo workers, and ways to read what a run wrote."""
+
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+from seqrec_dist.collectives import CPU, Group
+from seqrec_dist.config import load_settings
+from seqrec_dist.launch.in_process import lone_group
+from seqrec_dist.prepare import prepare
+from seqrec_dist.report.events import Note
+from seqrec_dist.runs import open_run
+from seqrec_dist.storage import Location
+from seqrec_dist.training.worker import work
+
+TINY = ("model.dim=8", "model.max_len=6", "model.dropout=0", "train.batch_size=16", "train.epochs=2")
+# Adam's update hardly depends on the gradient's scale. With this epsilon it is proportional to it, as SGD's is.
+LIKE_SGD = ("train.eps=1", "train.lr=0.1")
+
+
+def write_log(path, histories):
+    rows = (f"u{user},i{item},{time}\n" for user, items in enumerate(histories) for time, item in enumerate(items))
+    Path(path).write_text("user,item,time\n" + "".join(rows))
+    return path
+
+
+def prepared(log, *arguments):
+    return prepare(f"data.path={log}", f"out={tempfile.mkdtemp(dir=Path(log).parent, prefix='.out')}", *arguments)
+
+
+def item_ids(dataset):
+    return pq.read_table(dataset.items_file.path)["item_id"].to_pylist()
+
+
+def stored_users(dataset):
+    return [
+        row for part in dataset.manifest.parts for row in pq.read_table((dataset.folder / part.file).path).to_pylist()
+    ]
+
+
+def histories_of(dataset):
+    """{user id: item ids in order}, read without the package's reader."""
+    ids = item_ids(dataset)
+    return {row["user_id"]: [ids[index] for index in row["items"]] for row in stored_users(dataset)}
+
+
+def weights_of(run):
+    folder = Location.parse(run) / "model"
+    table = [safetensors.torch.load(file.read())["rows"] for file in folder.children() if file.name.startswith("table")]
+    return safetensors.torch.load((folder / "dense.safetensors").read()) | {"table": torch.cat(table)}
+
+
+def history_of(run):
+    return [json.loads(line) for line in (Location.parse(run) / "history.jsonl").read().splitlines()]
+
+
+def metrics_of(run):
+    return (Location.parse(run) / "metrics.json").read_json()
+
+
+def assert_same_run(run, expected, tolerance=0.0):
+    torch.testing.assert_close(weights_of(run), weights_of(expected), rtol=0, atol=tolerance)
+    got, wanted = history_of(run), history_of(expected)
+    assert [(r["epoch"], r["step"], r["targets"]) for r in got] == [
+        (r["epoch"], r["step"], r["targets"]) for r in wanted
+    ]
+    torch.testing.assert_close([r["loss"] for r in got], [r["loss"] for r in wanted], rtol=0, atol=tolerance)
+
+
+def command(*arguments, verb="train"):
+    return [sys.executable, "-m", f"seqrec_dist.{verb}", *map(str, arguments)]
+
+
+def run_command(*arguments, verb="train", **options):
+    return subprocess.run(command(*arguments, verb=verb), capture_output=True, text=True, check=False, **options)
+
+
+def wait_until(condition, process):
+    """Fails if the process ends first. The suite's time-out bounds the wait."""
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+
+
+class Recorder:
+    """A link that keeps the notes, and asks to stop when it has been asked about `stop_at` steps."""
+
+    def __init__(self, stop_at=None):
+        self.notes, self.steps, self.stop_at = [], 0, stop_at
+
+    def send(self, event):
+        if isinstance(event, Note):
+            self.notes.append(event.text)
+
+    def stop_requested(self):
+        self.steps += 1
+        return self.stop_at is not None and self.steps > self.stop_at
+
+
+_group = None
+
+
+def _join(file, rank, size):
+    global _group
+    torch.set_num_threads(1)
+    _group = Group.join(dist.FileStore(file, size), rank, size, CPU, "127.0.0.1", timedelta(seconds=60))
+
+
+def _call(function, *arguments):
+    return function(_group, *arguments)
+
+
+def _work(group, job, stop_at):
+    link = Recorder(stop_at if group.rank == group.size - 1 else None)
+    work(job, group, link)
+    return "\n".join(link.notes)
+
+
+class Workers:
+    """Groups of processes joined by gloo. They are started once, since importing torch and DeepSpeed is slow."""
+
+    def __init__(self):
+        self._pools, self._folder = {}, tempfile.TemporaryDirectory()
+
+    def run(self, size, function, *arguments):
+        """What `function(group, *arguments)` returns on each of `size` workers."""
+        if size == 1:
+            return [function(lone_group(CPU), *arguments)]
+        if size not in self._pools:
+            file, spawn = tempfile.mkdtemp(dir=self._folder.name) + "/store", multiprocessing.get_context("spawn")
+            self._pools[size] = [ProcessPoolExecutor(1, spawn, _join, (file, rank, size)) for rank in range(size)]
+        futures = [pool.submit(_call, function, *arguments) for pool in self._pools[size]]
+        failed = [future for future in wait(futures, return_when=FIRST_EXCEPTION).done if future.exception()]
+        if failed and wait(futures, timeout=5).not_done:  # the others are stuck in a collective
+            self._end(self._pools.pop(size))
+        return [future.result() for future in failed + futures]
+
+    def train(self, size, run, *arguments, stop_at=None):
+        """Trains as the verb does, but on these workers instead of Ray's. Returns the notes."""
+        settings = load_settings([*map(str, arguments), f"run.dir={run}"])
+        with open_run(settings, say=lambda text: None) as opened:
+            opened.start(settings)
+            return self.run(size, _work, opened.job, stop_at)[0]
+
+    def _end(self, pools):
+        for pool in pools:
+            for process in pool._processes.values():
+                process.kill()
+            pool.shutdown()
+
+    def close(self):
+        for pools in self._pools.values():
+            self._end(pools)
+        self._folder.cleanup()

@@ -1,0 +1,35 @@
+import math
+
+import pytest
+import torch
+
+from seqrec_dist.collectives import Group
+from seqrec_dist.tables.sharded import ShardedTable
+
+
+def test_first_weights_are_glorot_sized_and_the_same_for_any_split():
+    def shard(rank, size):
+        table = ShardedTable(9001, 3, Group(rank, size))
+        table.initialise(seed=4)
+        return table.weights
+
+    whole = shard(0, 1)
+    assert whole.std().item() == pytest.approx(math.sqrt(2 / (9001 + 3)), rel=0.02)
+    assert len(whole.unique(dim=0)) == 9001
+    assert [len(shard(rank, 3)) for rank in range(3)] == [3001, 3001, 2999]
+    assert torch.equal(torch.cat([shard(rank, 3) for rank in range(3)]), whole)
+
+
+def round_trip(group, wanted):
+    table = ShardedTable(4, 2, group)
+    table.put(0, torch.arange(8.0).view(4, 2))
+    rows, route = table.fetch(torch.tensor(wanted[group.rank], dtype=torch.int64))
+    gradients = table.collect(torch.full_like(rows, 10.0**group.rank), route)
+    return rows[:, 0].tolist(), dict(
+        zip((route.touched + table.rows.start).tolist(), gradients[:, 0].tolist(), strict=True)
+    )
+
+
+def test_rows_come_from_their_owners_and_gradients_add_up_there(workers):
+    # The third worker owns no row, and the second wants none.
+    assert workers.run(3, round_trip, [[0, 3], [], [1, 3]]) == [([0, 6], {0: 1, 1: 100}), ([], {3: 101}), ([2, 6], {})]
