@@ -56,7 +56,7 @@ def load_settings(arguments: Sequence[str] = (), sections: Mapping[str, Any] | N
     given: list[tuple[str, Any]] = []
     for index, argument in enumerate(map(str, arguments)):
         if assignment := re.fullmatch(r"([\w.+-]+)=(.*)", argument, re.DOTALL):
-            given.append((assignment[1], _parse_value(*assignment.groups(), known)))
+            given.append((assignment[1], _parse_value(assignment[1], assignment[2], known)))
         elif index == 0 and not argument.startswith("-"):
             given += _flatten(_read_recipe(argument))
         else:

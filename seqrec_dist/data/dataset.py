@@ -65,7 +65,8 @@ class Dataset:
     def open(cls, folder: Location) -> Self:
         content = read_versioned(folder / MANIFEST, FORMAT_VERSION)
         try:
-            return cls(folder, Manifest(**content | {"parts": [Part(**part) for part in content["parts"]]}))
+            content["parts"] = [Part(**part) for part in content["parts"]]
+            return cls(folder, Manifest(**content))
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / MANIFEST} is not a prepared dataset's manifest ({error}).") from error
 

@@ -16,7 +16,7 @@ def prefetch(source: Iterator[T], burst: int = 8) -> Generator[T, None, None]:
     """
     thread = ThreadPoolExecutor(1, "prefetch")
     try:
-        ahead = deque(thread.submit(list, islice(source, size)) for size in (1, burst))  # type: ignore[var-annotated]
+        ahead = deque(thread.submit(list, islice(source, size)) for size in (1, burst))
         while ready := ahead.popleft().result():
             ahead.append(thread.submit(list, islice(source, burst)))
             yield from ready

@@ -79,8 +79,8 @@ def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None],
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     # Ray Train looks at its workers every 2 seconds by default, which delays each restart and the end of the run.
     interval = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": os.environ.get("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")}
-    options: dict[str, Any] = {"scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
-    coordinator: Any = ray.remote(num_cpus=0, max_concurrency=2)(Coordinator).options(**options).remote()
+    options: dict[str, Any] = {"max_concurrency": 2, "scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
+    coordinator: Any = ray.remote(num_cpus=0)(Coordinator).options(**options).remote()
     with stop_on_signal() as stop:
         try:
             show(Note(f"Starting {most} worker{'s' * (most > 1)} on Ray"))

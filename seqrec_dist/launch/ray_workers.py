@@ -39,7 +39,7 @@ def fit(job: Job, cluster: ClusterSettings, plan: Plan, coordinator: Any) -> Non
             partial(_worker, job, cluster, coordinator),
             torch_config=_Config(),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=plan.most if plan.fewest == plan.most else (plan.fewest, plan.most),
+                num_workers=plan.most if plan.fewest == plan.most else (plan.fewest, plan.most),  # type: ignore[arg-type]
                 use_gpu=on_gpu,
                 resources_per_worker=plan.resources,
                 placement_strategy="PACK" if on_gpu else "SPREAD",
@@ -49,7 +49,7 @@ def fit(job: Job, cluster: ClusterSettings, plan: Plan, coordinator: Any) -> Non
                 storage_path=unused,
                 # The driver counts failures, since only it knows whether the run got further between them.
                 failure_config=ray.train.FailureConfig(max_failures=-1),
-                callbacks=[_ReportFailures(coordinator)],
+                callbacks=[_ReportFailures(coordinator)],  # type: ignore[list-item]
             ),
         ).fit()
 

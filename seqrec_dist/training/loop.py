@@ -127,8 +127,9 @@ class Loop:
         progress, better = self.progress, None
         if progress.targets or not progress.history[-1]["valid"] or progress.best_step is None:
             valid, better = self._validate()
-            last = progress.record(valid) if progress.targets else progress.history[-1] | {"valid": valid}
-            self._write_history([*progress.history[: last["epoch"] - 1], last])
+            *earlier, last = [*progress.history, progress.record({})] if progress.targets else progress.history
+            last = last | {"valid": valid}
+            self._write_history([*earlier, last])
             if valid or progress.targets:
                 self._link.send(EpochEnd(last, better is not None))
         if better is not None or progress.best_step is None:

@@ -1,0 +1,153 @@
+"""These start real Ray clusters on loopback. Most share one, since each start takes many seconds."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import pytest
+
+from tests.support import TINY, assert_same_run, command, run_command, wait_until
+
+RAY = str(Path(sys.executable).with_name("ray"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def family(pid):
+    return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+
+@contextmanager
+def running(arguments, environment=None):
+    """Ends the process and its children, by id, if the test did not see it to its end."""
+    with subprocess.Popen(arguments, env=environment, stdout=-1, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process
+        finally:
+            for member in family(process.pid) if process.poll() is None else []:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+
+
+class Head:
+    def __init__(self, process, environment, dashboard):
+        self.process, self.environment, self.dashboard = process, environment, dashboard
+
+    def workers(self):
+        found = []
+        for member in family(self.process.pid):
+            with suppress(psutil.NoSuchProcess):
+                found += [member] * " ".join(member.cmdline()).startswith("ray::RayTrainWorker")
+        return found
+
+
+@pytest.fixture(scope="module")
+def head(private_machine):
+    port, dashboard = free_port(), free_port()
+    environment = os.environ | {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        "RAY_worker_niceness": "0",
+    }
+    environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
+    with TemporaryDirectory(prefix="ray-") as folder:  # short, since it holds sockets
+        start = [RAY, "start", "--head", "--block", "--num-cpus=2", f"--port={port}", f"--dashboard-port={dashboard}"]
+        start += [
+            f"--temp-dir={folder}",
+            "--object-store-memory=100000000",
+            f"--dashboard-agent-listen-port={free_port()}",
+        ]
+        with running(start, environment) as process:
+            assert any("Ray runtime started" in line for line in process.stdout)
+            yield Head(process, environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"}, f"http://127.0.0.1:{dashboard}")
+
+
+@pytest.fixture
+def arguments(small_log):
+    return [
+        f"data.path={small_log}",
+        *TINY,
+        "model.dropout=0.3",
+        "train.patience=0",
+        "cluster.workers=2",
+        "cluster.threads=1",
+    ]
+
+
+def newest_step(run):
+    return max((int(marker.parent.name[5:]) for marker in run.glob("checkpoints/step-*/commit.json")), default=0)
+
+
+def test_a_submitted_job_trains_with_half_of_the_table_on_each_worker(head, workers, arguments, tmp_path):
+    submit = [RAY, "job", "submit", "--", "python", *command(*arguments, f"run.dir={tmp_path / 'run'}")[1:]]
+    done = subprocess.run(
+        submit, env=head.environment | {"RAY_ADDRESS": head.dashboard}, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "table rows: 21 + 20" in done.stdout
+    workers.train(2, tmp_path / "gloo", *arguments)
+    assert_same_run(tmp_path / "run", tmp_path / "gloo")
+
+
+def test_killed_hung_and_terminated_workers_are_restarted(head, workers, arguments, tmp_path):
+    arguments += ["train.epochs=40", "checkpoint.every_steps=3", "cluster.timeout_seconds=15", "cluster.max_restarts=3"]
+    run = tmp_path / "run"
+    with running(command(*arguments, f"run.dir={run}"), head.environment) as driver:
+        harmed = set()
+        for number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM):
+            wait_until(lambda: len(set(head.workers()) - harmed) == 2, driver)
+            goal = newest_step(run) + 12
+            wait_until(lambda goal=goal: newest_step(run) >= goal, driver)
+            fresh = [worker for worker in head.workers() if worker not in harmed]
+            harmed.update(fresh)
+            fresh[-1].send_signal(number)
+        output, _ = driver.communicate()
+    assert driver.returncode == 0, output
+    assert output.count("Restarting the workers") == 3
+    assert "got SIGTERM" in output
+    workers.train(2, tmp_path / "whole", *arguments)
+    assert_same_run(run, tmp_path / "whole")
+
+
+def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):
+    done = run_command(*arguments, f"run.dir={tmp_path}", "train.lr=1e30", "model.temperature=0", env=head.environment)
+    assert done.returncode == 1
+    assert "turned NaN" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert done.stdout.count("Training sasrec") == 1
+
+
+def test_a_cluster_that_is_too_small_says_so_unless_fewer_workers_will_do(head, arguments, tmp_path):
+    arguments += [f"run.dir={tmp_path}", "cluster.workers=5"]
+    done = run_command(*arguments, "cluster.wait_seconds=1", env=head.environment)
+    assert done.returncode == 1
+    assert "needs 5 workers with 1 CPU each, and the cluster has room for 2" in done.stderr
+    done = run_command(*arguments, "cluster.min_workers=2", env=head.environment)
+    assert done.returncode == 0, done.stderr
+    assert "on 2 workers" in done.stdout
+
+
+def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+    with running(command(*arguments, f"run.dir={tmp_path}", "train.epochs=100000"), environment) as driver:
+        wait_until(lambda: (tmp_path / "history.jsonl").exists() and (tmp_path / "history.jsonl").read_text(), driver)
+        members = family(driver.pid)
+        pids = {member.pid for member in members}
+        addresses = {c.laddr.ip for c in psutil.net_connections("tcp") if c.status == "LISTEN" and c.pid in pids}
+        driver.terminate()
+        output, _ = driver.communicate()
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    assert driver.returncode == 75
+    assert f"Stopped and saved at step {newest_step(tmp_path):,}" in output
+    _, alive = psutil.wait_procs(members, timeout=30)
+    assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
