@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -38,6 +39,11 @@ class Group:
         for interface, addresses in psutil.net_if_addrs().items():
             if any(a.address == address and a.family in (socket.AF_INET, socket.AF_INET6) for a in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        if size > 1 and hasattr(os, "SCHED_BATCH"):
+            # gloo's socket thread spins on a lock if it wakes up and displaces the lock's holder. Threads under this
+            # policy, which they inherit, do not displace others. With no idle core that makes collectives 5x as fast.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         on_gpu = device.type == "cuda"
         if on_gpu:
             torch.cuda.set_device(device)

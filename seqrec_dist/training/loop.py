@@ -55,7 +55,7 @@ class Loop:
 
     def _train_until(self, stop: int) -> None:
         progress = self.progress
-        self._clock = time.perf_counter()
+        self._lap()
         with closing(prefetch(self._batches.between(progress.step, stop))) as batches:
             for batch in batches:
                 # Workers pool their wishes, so that all of them save, stop or report at the same step.
@@ -66,7 +66,7 @@ class Loop:
                     self._settle()
                 if stopping or saving:
                     self._checkpoints.save(progress)
-                    self._clock = time.perf_counter()
+                    progress.checkpoint_seconds += self._lap()
                 if stopping:
                     self._checkpoints.wait()
                     raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command carries on.")
@@ -81,8 +81,7 @@ class Loop:
         progress = self.progress
         progress.loss += float(self._group.sum(self._loss))
         self._loss.zero_()
-        progress.seconds += time.perf_counter() - self._clock
-        self._clock = time.perf_counter()
+        progress.seconds += self._lap()
         if not math.isfinite(progress.loss) or self._learner.diverged():
             remedy = "use train.precision=bf16" if self._learner.precision == "fp16" else "set train.clip"
             raise UserError(
@@ -92,6 +91,11 @@ class Loop:
         if progress.targets:
             loss, speed = progress.loss / progress.targets, progress.targets / progress.seconds
             self._link.send(Tick(progress.epochs + 1, progress.step, self._last_step, loss, speed))
+
+    def _lap(self) -> float:
+        """The seconds since the last lap."""
+        before, self._clock = self._clock, time.perf_counter()
+        return self._clock - before
 
     def _end_epoch(self) -> None:
         progress = self.progress

@@ -14,6 +14,7 @@ class Progress:
     loss: float = 0.0
     targets: int = 0
     seconds: float = 0.0
+    checkpoint_seconds: float = 0.0
     # The best validation so far.
     best_step: int | None = None
     best_epoch: int = 0
@@ -33,9 +34,10 @@ class Progress:
             "loss": self.loss / self.targets,
             "targets": self.targets,
             "train_seconds": self.seconds,
+            "checkpoint_seconds": self.checkpoint_seconds,
             "valid": valid,
         }
 
     def end_epoch(self, valid: dict[str, Any]) -> None:
         self.history.append(self.record(valid))
-        self.loss, self.targets, self.seconds = 0.0, 0, 0.0
+        self.loss, self.targets, self.seconds, self.checkpoint_seconds = 0.0, 0, 0.0, 0.0
