@@ -86,6 +86,14 @@ def load_settings(arguments: Sequence[str] = (), sections: Mapping[str, Any] | N
     return settings
 
 
+def split_table(arguments: Sequence[Any]) -> tuple[Any, list[str]]:
+    """A verb's arguments as the table among them, if any, and the rest."""
+    tables = [argument for argument in arguments if not isinstance(argument, str | Path)]
+    if len(tables) > 1:
+        raise UserError("Give one table at most, and settings as text or by keyword.")
+    return next(iter(tables), None), [str(argument) for argument in arguments if isinstance(argument, str | Path)]
+
+
 def to_yaml(settings: Settings) -> str:
     """A recipe that gives these settings back."""
     return OmegaConf.to_yaml(_literal(asdict(settings)))
@@ -162,5 +170,5 @@ def _check(settings: Settings) -> None:
                 raise UserError(f"{entry.key} is empty. Give it a value, or leave it out.")
             if value is not None and (requirement := entry.option.unmet(value)):
                 raise UserError(f"{entry.key}={entry.value} is not valid: it must be {requirement}.")
-    for section in (settings.model, settings.train, settings.eval, settings.cluster):
+    for section in (settings.data, settings.model, settings.train, settings.eval, settings.cluster):
         section.check()

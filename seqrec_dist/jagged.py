@@ -70,8 +70,10 @@ class Jagged:
         pairs = pairs[first]
         return type(self)(pairs & 0xFFFFFFFF, np.searchsorted(pairs, np.arange(len(self) + 1) << 32))
 
+    @cached_property
+    def _absent_before(self) -> Ints:
+        return self.owners << 32 | self.values - (np.arange(len(self.values)) - self.offsets[self.owners])
+
     def nth_absent(self, lists: Ints, n: Ints) -> Ints:
         """The `n`-th natural number (from 0) that is not in each of the `distinct` lists. Both broadcast."""
-        absent_before = self.values - (np.arange(len(self.values)) - self.offsets[self.owners])
-        passed = np.searchsorted(self.owners << 32 | absent_before, lists << 32 | n, side="right")
-        return n + passed - self.offsets[lists]
+        return n + np.searchsorted(self._absent_before, lists << 32 | n, side="right") - self.offsets[lists]

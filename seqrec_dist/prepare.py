@@ -3,30 +3,36 @@
 from typing import TYPE_CHECKING, Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import load_settings
+from seqrec_dist.config import load_settings, split_table
 from seqrec_dist.errors import UserError
 
 if TYPE_CHECKING:
     from seqrec_dist.data.dataset import Dataset
 
 
-def prepare(*arguments: str, **sections: Any) -> "Dataset":
+def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     """Turns a raw log into a dataset that any number of runs can train on.
 
     Takes the command's arguments, and sections as mappings: `prepare(data={"path": "log.csv"}, out="dataset")`.
+    A pandas, Polars or Arrow table among the arguments is the log.
     """
-    settings = load_settings(arguments, sections)
+    table, words = split_table(arguments)
+    settings = load_settings(words, sections)
     if settings.out is None:
         raise UserError("Say where the dataset goes, with out=FOLDER.")
     # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.data.build import prepare_log
+    from seqrec_dist.data.dataset import is_prepared
     from seqrec_dist.data.source import find_source
+    from seqrec_dist.launch.tasks import run_tasks
     from seqrec_dist.report.summary import describe_dataset
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.runs import lasting_location
 
-    say = Terminal().say
-    dataset = prepare_log(find_source(settings.data.path), settings.data, lasting_location("out", settings.out), say)
+    if is_prepared(settings.data.path):
+        raise UserError(f"{settings.data.path} is a prepared dataset already. Give its raw log as data.path.")
+    say, out = Terminal().say, lasting_location("out", settings.out)
+    dataset = prepare_log(find_source(settings.data.path, table, say), settings.data, out, run_tasks, say)
     say(describe_dataset(dataset.manifest))
     say(f"Dataset: {dataset.folder}")
     return dataset

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqrec_dist.config import Settings, entries, to_yaml
+from seqrec_dist.data.benchmarks import BENCHMARKS
 from seqrec_dist.data.build import prepare_log, reading_settings
-from seqrec_dist.data.dataset import MANIFEST, Dataset
+from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.data.source import Source, find_source
 from seqrec_dist.errors import UserError
+from seqrec_dist.launch.tasks import run_tasks
 from seqrec_dist.storage import Location, read_versioned
 from seqrec_dist.training.job import Job, RunFolder
 from seqrec_dist.training.lease import hold_lease
@@ -63,9 +65,9 @@ def lasting_location(key: str, path: str) -> Location:
 
 
 @contextmanager
-def open_run(settings: Settings, say: Callable[[str], None]) -> Iterator[OpenRun]:
+def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) -> Iterator[OpenRun]:
     """Holds the run's lease, prepares a raw log into it, and fills in the `settings` that were left open."""
-    data = _find_data(settings)
+    data = _find_data(settings, table, say)
     source = data.manifest.source if isinstance(data, Dataset) else data.digest
     fixed = {entry.key: entry.value for entry in entries(settings) if not entry.option.free}
     if settings.run.dir is None:
@@ -83,7 +85,9 @@ def open_run(settings: Settings, say: Callable[[str], None]) -> Iterator[OpenRun
             _refuse_change(folder, earlier, fixed, source)
         else:
             folder.identity.write_json({"format_version": FORMAT_VERSION})
-        dataset = data if isinstance(data, Dataset) else prepare_log(data, settings.data, folder.data, say)
+        dataset = data if isinstance(data, Dataset) else prepare_log(data, settings.data, folder.data, run_tasks, say)
+        if table is not None:  # so that config.yaml can resume the run without it
+            settings.data.path = str(folder.data)
         if earlier and earlier["dataset"] != dataset.manifest.fingerprint:
             raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")
         if not dataset.users("train"):
@@ -97,11 +101,12 @@ def open_run(settings: Settings, say: Callable[[str], None]) -> Iterator[OpenRun
         yield OpenRun(Job(settings, dataset, folder, lease), {"format_version": FORMAT_VERSION} | identity | earlier)
 
 
-def _find_data(settings: Settings) -> Dataset | Source:
+def _find_data(settings: Settings, table: Any, say: Callable[[str], None]) -> Dataset | Source:
     path = settings.data.path
-    if path is None or not (Location.parse(path) / MANIFEST).is_file():
-        source = find_source(path)
-        settings.data.path = path and str(Location.parse(path))
+    if path is None or table is not None or not is_prepared(path):
+        source = find_source(path, table, say)
+        if path is not None and (path not in BENCHMARKS or source.ties == "auto"):
+            settings.data.path = str(Location.parse(path))
         return source
     dataset = Dataset.open(Location.parse(path))
     if missing := dataset.missing_files():
@@ -151,10 +156,12 @@ def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
     manifest, users, exclude_seen = dataset.manifest, settings.eval.max_users, settings.eval.exclude_seen
     if users is None:
         # A validation may cost about as much as the training before it.
-        trained = dataset.users("train")
-        sequences = min(trained, (settings.train.max_steps or trained) * settings.train.batch_size)
-        targets = sequences * min(manifest.train_targets / trained, settings.model.max_len)
-        affordable = max(int(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS)) // manifest.items, _FEWEST_USERS)
+        trained, train, max_len = dataset.users("train"), settings.train, settings.model.max_len
+        targets = manifest.train_events - manifest.users
+        targets = min(targets, targets if train.windows else trained * max_len)
+        if train.max_steps:
+            targets = min(targets, train.max_steps * train.batch_size * min(-(-targets // trained), max_len))
+        affordable = max(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
         users = affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
     return {
         "eval.max_users": users,

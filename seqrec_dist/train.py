@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import load_settings
+from seqrec_dist.config import load_settings, split_table
 from seqrec_dist.errors import UserError
 
 
@@ -14,12 +14,14 @@ class Run:
     metrics: dict[str, Any]
 
 
-def train(*arguments: str, **sections: Any) -> Run:
+def train(*arguments: Any, **sections: Any) -> Run:
     """Trains a model on a log, or resumes its run, and tests the best one by validation.
 
     Takes the command's arguments, and sections as mappings: `train("sasrec-paper", data={"path": "log.csv"})`.
+    A pandas, Polars or Arrow table among the arguments is the log.
     """
-    settings = load_settings(arguments, sections)
+    table, words = split_table(arguments)
+    settings = load_settings(words, sections)
     if settings.out:
         raise UserError("train does not take out. A run is written to run.dir.")
     # Imported here so that --help and a mistyped setting answer at once.
@@ -27,7 +29,7 @@ def train(*arguments: str, **sections: Any) -> Run:
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.runs import open_run
 
-    with Terminal(settings.eval.metric) as terminal, open_run(settings, terminal.say) as run:
+    with Terminal(settings.eval.metric) as terminal, open_run(settings, terminal.say, table) as run:
         folder = run.job.folder
         if run.finished:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")

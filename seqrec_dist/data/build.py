@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,21 +15,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqrec_dist.data import sql
-from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
+from seqrec_dist.data.dataset import MANIFEST, UNKNOWN_ITEM, Dataset, Manifest
 from seqrec_dist.data.events import read_events
-from seqrec_dist.data.partition import Partition, write_partition
+from seqrec_dist.data.partition import Partition, Written, write_partition
+from seqrec_dist.data.selection import select_events, ties_follow_item_ids
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.data.source import Source
 from seqrec_dist.errors import UserError
 from seqrec_dist.jagged import Ints
 from seqrec_dist.storage import Location
 
-PARTITION_EVENTS = 4_000_000
+PARTITION_EVENTS = 2_000_000
 MOST_ITEMS = 2**31 - 1
 # Each build has a folder of its own, so the manifest switches from one to the next in a single write.
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
 
 Say = Callable[[str], None]
+# Applies a function to each partition, somewhere, and gives the results in order.
+RunTasks = Callable[[Callable[[Partition], Written], Iterable[Partition], Say], Iterator[Written]]
 
 
 def reading_settings(settings: DataSettings) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def reading_settings(settings: DataSettings) -> dict[str, Any]:
     return {key: value for key, value in asdict(settings).items() if key != "path"}
 
 
-def prepare_log(source: Source, settings: DataSettings, out: Location, say: Say) -> Dataset:
+def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
     """Writes the dataset to `out`, unless it is already there."""
     recipe = (source.digest, reading_settings(settings))
     if (out / MANIFEST).is_file():
@@ -49,7 +52,7 @@ def prepare_log(source: Source, settings: DataSettings, out: Location, say: Say)
 
     build = out / f"build-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:12]}"
     with TemporaryDirectory(prefix="seqrec-") as scratch:
-        manifest = _build(source, settings, build, Path(scratch), say)
+        manifest = _build(source, settings, build, Path(scratch), run_tasks, say)
     manifest.write(out)
     for child in out.children():
         if _BUILD.fullmatch(child.name) and child != build:
@@ -57,71 +60,79 @@ def prepare_log(source: Source, settings: DataSettings, out: Location, say: Say)
     return Dataset(out, manifest)
 
 
-def _build(source: Source, settings: DataSettings, build: Location, scratch: Path, say: Say) -> Manifest:
-    say(f"Reading {source.name}")
-    with sql.connect(scratch) as db:
-        events = read_events(db, source.name, source.local_files(scratch), settings, scratch)
-        timed = events.columns.time is not None
-        ties = settings.ties if timed else "file"
+def _build(
+    source: Source, settings: DataSettings, build: Location, scratch: Path, run_tasks: RunTasks, say: Say
+) -> Manifest:
+    with sql.connect(scratch) as db, sql.progress(db, say):
+        say(f"Reading {source.name}")
+        events = read_events(db, source, settings, scratch)
+        selection = select_events(db, events, settings, scratch)
+        ties = "file" if events.columns.time is None else source.ties if settings.ties == "auto" else settings.ties
         if ties == "auto":
-            ties = "shuffle" if _ties_follow_item_ids(db, events.count) else "file"
+            ties = "shuffle" if events.own_times and ties_follow_item_ids(db, selection.known) else "file"
+        count = -(-selection.known // PARTITION_EVENTS)
+        step = say if count > 1 else lambda text: None
+        step("Numbering the items")
         catalog = _map_items(db, scratch / "items.parquet")
-        folders = _partition(db, -(-events.count // PARTITION_EVENTS), scratch)
+        step(f"Splitting the users into {count} partitions")
+        folders = _partition(db, count, scratch)
 
-    parts, digests, longest = [], [], 0
-    train_counts, totals = np.zeros(catalog, np.int64), Counter[str]()
-    for number, folder in enumerate(folders):
-        if len(folders) > 1:
-            say(f"Writing histories: partition {number + 1} of {len(folders)}")
-        written = write_partition(Partition(number, folder, build, timed, ties == "shuffle"))
-        parts += written.parts
-        digests += written.digests
+    partitions = (
+        Partition(
+            f"{build.name}/users-{number:05d}",
+            [file.read() for file in folder.files()],
+            settings.split,
+            selection.cut,
+            drop_repeats=events.own_times,
+            shuffle_ties=ties == "shuffle",
+        )
+        for number, folder in enumerate(folders)
+    )
+    step("Writing the histories")
+    parts, digest = [], hashlib.sha256()
+    train_counts, totals, lengths = np.zeros(catalog, np.int64), Counter[str](), Counter[int]()
+    results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
+    for done, written in enumerate(results, 1):
+        for part, content in written.files:
+            (build.parent / part.file).write(content)
+            parts.append(part)
+            digest.update(content)
         train_counts[written.items] += written.train_counts
         totals += written.totals
-        longest = max(longest, written.longest)
-    digests.append(_write_items(scratch / "items.parquet", train_counts, build / "items.parquet"))
+        lengths += written.lengths
+        if done * 10 // count > (done - 1) * 10 // count:
+            step(f"  {done / count:.0%}")
+    digest.update(_write_items(scratch / "items.parquet", train_counts, build / "items.parquet"))
 
-    kept = sum(part.events for part in parts)
+    sizes = sorted(lengths)
+    kept = sum(size * lengths[size] for size in sizes)
+    dropped = events.dropped | selection.dropped
+    dropped["repeating a user, item and time"] = totals["duplicates"]
+    dropped["after data.cut, beyond the user's test target"] = totals["beyond_target"]
     return Manifest(
-        users=sum(part.users for part in parts),
+        users=lengths.total(),
         items=catalog,
         events=kept,
         train_events=totals["train_events"],
-        train_targets=totals["train_targets"],
-        longest=longest,
-        repeat_share=totals["repeats"] / max(totals["train_events"], 1),
-        tied_share=totals["tied"] / kept,
+        median_length=sizes[np.searchsorted(np.cumsum([lengths[size] for size in sizes]), lengths.total() / 2)],
+        longest=sizes[-1],
+        repeat_share=totals["repeats"] / totals["train_events"],
+        tied_share=totals["tied"] / (kept + totals["beyond_target"]),
+        new_targets=totals["new_targets"],
         ties=ties,
-        dropped=events.dropped | ({"same user, item and time": totals["duplicates"]} if totals["duplicates"] else {}),
+        dropped={reason: rows for reason, rows in dropped.items() if rows},
         columns=asdict(events.columns),
         source=source.digest,
         settings=reading_settings(settings),
-        fingerprint=hashlib.sha256("".join(digests).encode()).hexdigest(),
+        fingerprint=digest.hexdigest(),
         items_file=f"{build.name}/items.parquet",
         parts=parts,
     )
 
 
-def _ties_follow_item_ids(db: sql.Database, events: int) -> bool:
-    """Whether the file lists a user's simultaneous events by item id, which would give the next item away."""
-    pairs, *rising = sql.one_row(
-        db,
-        f"""SELECT count(*), count(*) FILTER (item > before),
-                count(*) FILTER (try_cast(item AS HUGEINT) > try_cast(before AS HUGEINT)),
-                count(*) FILTER (item < before),
-                count(*) FILTER (try_cast(item AS HUGEINT) < try_cast(before AS HUGEINT))
-            FROM (
-                SELECT item::VARCHAR AS item, lag(item::VARCHAR) OVER (PARTITION BY user, time ORDER BY place) AS before
-                FROM events WHERE hash(user::VARCHAR) % {-(-events // 1_000_000)} = 0
-            ) WHERE item != before""",
-    )
-    # Fewer pairs than this could all rise by chance.
-    return bool(pairs >= 8 and max(rising) >= 0.95 * pairs)
-
-
 def _map_items(db: sql.Database, file: Path) -> int:
     """Writes the distinct items in hash order, which spreads popular ones evenly over the table's shards."""
-    query = "SELECT item FROM (SELECT DISTINCT item FROM events) ORDER BY hash(item::VARCHAR), item"
+    query = "SELECT item FROM (SELECT DISTINCT item FROM known) ORDER BY hash(item::VARCHAR), item"
     (catalog,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)}")
     if catalog > MOST_ITEMS:
         raise UserError(f"The log has {catalog:,} items, and the limit is {MOST_ITEMS:,}.")
@@ -136,15 +147,15 @@ def _partition(db: sql.Database, count: int, scratch: Path) -> list[Location]:
     db.execute("SET preserve_insertion_order = false")
     db.execute(f"""
         COPY (
-            SELECT user, hash(user::VARCHAR) AS user_hash, index AS item, time, place,
-                (user_hash >> 32) * {count} >> 32 AS part
-            FROM events JOIN items USING (item)
+            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, place,
+                (hash(user::VARCHAR) >> 32) * {count} >> 32 AS part
+            FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
         ) TO {sql.text(scratch / "partitions")} (FORMAT parquet, PARTITION_BY part)
     """)
     return sorted(Location.parse(scratch / "partitions").children(), key=lambda folder: int(folder.name.split("=")[1]))
 
 
-def _write_items(ids: Path, train_counts: Ints, target: Location) -> str:
+def _write_items(ids: Path, train_counts: Ints, target: Location) -> bytes:
     """Row `i` of the target is the item with index `i`. Returns the file's digest."""
     source, draft, done = pq.ParquetFile(ids), ids.with_name("counted.parquet"), 0
     schema = pa.schema([("item_id", source.schema_arrow[0].type), ("train_count", pa.int64())])
@@ -154,4 +165,4 @@ def _write_items(ids: Path, train_counts: Ints, target: Location) -> str:
             done += len(batch)
     Location.parse(draft).copy_to(target)
     with draft.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -1,7 +1,7 @@
 """Finds the user, item and time columns by name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from seqrec_dist.data.settings import DataSettings
@@ -11,7 +11,7 @@ from seqrec_dist.errors import UserError
 _USUAL = {
     "user": (
         "userid useridx uid reviewerid customerid visitorid clientid memberid accountid profileid queryid",
-        "user customer",
+        "user customer visitor",
         "username",
         "sessionid session",
     ),
@@ -19,7 +19,7 @@ _USUAL = {
         "itemid itemidx iid movieid productid articleid trackid songid videoid bookid gameid appid businessid "
         "contentid newsid animeid recipeid asin",
         "item product movie itemids parentasin",
-        "items sequence history",
+        "items sequence history itemidlist itemlist itemseq itemsequence",
     ),
     "time": (
         "timestamp unixreviewtime unixtime unixtimestamp eventtime eventtimestamp datetime ts timems timestampms "
@@ -28,7 +28,9 @@ _USUAL = {
         "date eventdate reviewtime tdat",
     ),
 }
-_TIME_LIKE = re.compile(r"time|date|stamp|epoch|when|created|[\W_]at$|(^|[\W_])(ts|dt|day|t)($|[\W_])", re.IGNORECASE)
+_TIME_LIKE = re.compile(
+    r"time|(?<!candi)date|stamp|epoch|when|created|[\W_]at$|(^|[\W_])(ts|dt|day|t)($|[\W_])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Columns:
     time: str | None
 
 
-def _plain(column: str) -> str:
+def plain_name(column: str) -> str:
     """RecBole's `user_id:token` and a spreadsheet's `User ID` are both `userid`."""
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", column).casefold())
 
@@ -46,14 +48,16 @@ def _plain(column: str) -> str:
 def candidates(role: str, names: Sequence[str], settings: DataSettings) -> list[str]:
     """The columns that could play this role: one if it is clear."""
     if (given := getattr(settings, role)) is not None:
-        return [n for n in names if n == given] or [n for n in names if _plain(n) == _plain(given)]
-    taken = {_plain(named) for named in (settings.user, settings.item, settings.time) if named}
-    tiers = ([n for n in names if _plain(n) in set(tier.split()) - taken] for tier in _USUAL[role])
+        return [n for n in names if n == given] or [n for n in names if plain_name(n) == plain_name(given)]
+    taken = {plain_name(named) for named in (settings.user, settings.item, settings.time) if named}
+    tiers = ([n for n in names if plain_name(n) in set(tier.split()) - taken] for tier in _USUAL[role])
     return next(filter(None, tiers), [])
 
 
-def choose_columns(log: str, names: Sequence[str], dated: Sequence[str], settings: DataSettings) -> Columns:
-    """`dated` are the columns whose values look like times."""
+def choose_columns(
+    log: str, names: Sequence[str], dated: Callable[[], Sequence[str]], settings: DataSettings
+) -> Columns:
+    """`dated` finds the columns whose values look like times."""
     listing = f"Its columns are: {', '.join(names)}."
 
     def the(role: str) -> str:
@@ -74,7 +78,7 @@ def choose_columns(log: str, names: Sequence[str], dated: Sequence[str], setting
     if settings.time is not None or candidates("time", names, settings):
         return Columns(user, item, the("time"))
     # Falling back to file order beside an unrecognised time column would scramble histories in silence.
-    if suspects := [n for n in names if n not in (user, item) and (n in dated or _TIME_LIKE.search(n))]:
+    if suspects := [n for n in (*dated(), *filter(_TIME_LIKE.search, names)) if n not in (user, item)]:
         raise UserError(
             f"{log} has no column with a usual name for the time, but {suspects[0]} may be one. {listing} "
             "Name it with data.time=COLUMN, or keep file order with data.time=none."

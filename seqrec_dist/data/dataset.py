@@ -15,6 +15,8 @@ from seqrec_dist.storage import Location, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+# Stands for a test target that nobody had before the time cut.
+UNKNOWN_ITEM = -1
 Split = Literal["train", "valid", "test"]
 
 
@@ -38,10 +40,11 @@ class Manifest:
     items: int
     events: int
     train_events: int
-    train_targets: int
+    median_length: int
     longest: int
     repeat_share: float  # of training events, those whose item the user had before
     tied_share: float  # of events, those at the same time as the user's previous one
+    new_targets: int  # test targets that are UNKNOWN_ITEM
     ties: str
     dropped: dict[str, int]
     columns: dict[str, str | None]
@@ -95,19 +98,23 @@ class Dataset:
         return np.asarray(counts.slice(items.start - first, len(items)).to_numpy())
 
 
+def is_prepared(path: str | None) -> bool:
+    return path is not None and (Location.parse(path) / MANIFEST).is_file()
+
+
 @dataclass(frozen=True)
 class Histories:
-    """Some users' items in time order. The first `train_events` train and the next is the validation target."""
+    """Some users' items in time order. The first `train_events` train.
+
+    The next is the validation target and the last is the test target, for users who have those.
+    """
 
     items: Jagged
     train_events: Ints
-    test_at: Ints
 
 
 class Reader:
     """Reads the users who have a target in one split. They are numbered from 0, part after part."""
-
-    _COLUMNS = ["items", "train_events", "test_at"]  # noqa: RUF012
 
     def __init__(self, dataset: Dataset, split: Split) -> None:
         self._folder = dataset.folder
@@ -125,7 +132,7 @@ class Reader:
         """These users, in this order. Row groups that the previous call read are not read again."""
         if not len(users):
             nothing = np.zeros(0, np.int64)
-            return Histories(Jagged(nothing, offsets_of(nothing)), nothing, nothing)
+            return Histories(Jagged(nothing, offsets_of(nothing)), nothing)
         groups, which = np.unique(np.searchsorted(self.group_starts, users, side="right") - 1, return_inverse=True)
         self._held = {group: self._held[group] for group in groups.tolist() if group in self._held}
         self._read(np.setdiff1d(groups, list(self._held)))
@@ -134,14 +141,22 @@ class Reader:
         rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
         taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
         items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64))
-        return Histories(items, *(taken[name].to_numpy().astype(np.int64) for name in self._COLUMNS[1:]))
+        return Histories(items, taken["train_events"].to_numpy().astype(np.int64))
+
+    def train_events(self) -> Iterator[Ints]:
+        """Each user's number of training events, a part at a time."""
+        for part in self.parts:
+            with _parquet(self._folder / part.file) as file:
+                column = file.read(["train_events"]).column(0)
+            yield column.to_numpy()
 
     def _read(self, groups: Ints) -> None:
         part_of = np.searchsorted(self._first_groups, groups, side="right") - 1
         for part in np.unique(part_of).tolist():
             wanted = groups[part_of == part]
             with _parquet(self._folder / self.parts[part].file) as file:
-                table = file.read_row_groups((wanted - self._first_groups[part]).tolist(), self._COLUMNS, False)
+                numbers = (wanted - self._first_groups[part]).tolist()
+                table = file.read_row_groups(numbers, ["items", "train_events"], use_threads=False)
             (rows,) = table.combine_chunks().to_batches()
             sizes = self.group_starts[wanted + 1] - self.group_starts[wanted]
             for group, start, size in zip(wanted.tolist(), offsets_of(sizes).tolist(), sizes.tolist(), strict=False):

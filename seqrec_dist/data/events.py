@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
-
 from seqrec_dist.data import sql, times
-from seqrec_dist.data.columns import Columns, choose_columns
+from seqrec_dist.data.columns import Columns, candidates, choose_columns
+from seqrec_dist.data.filters import filter_condition
 from seqrec_dist.data.forms import log_query
 from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.data.source import Source
+from seqrec_dist.data.unpack import unpack
 from seqrec_dist.errors import UserError
 
 # A log that loses more than this share of its rows has probably been misread.
-_MOST_MISSING = 0.2
+_MOST_MISSING = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,52 +23,100 @@ class Events:
     count: int
     columns: Columns
     dropped: dict[str, int]
+    # Whether each event has a time of its own, so that the same user, item and time is a repeat.
+    own_times: bool
+    # Nanoseconds in the unit of the log's times.
+    time_unit: int
 
 
-def read_events(db: sql.Database, name: str, files: list[Path], settings: DataSettings, scratch: Path) -> Events:
-    try:
-        db.execute(f"CREATE VIEW log AS {log_query(db, files, settings)}")
-        kinds = {row[0]: row[1] for row in db.execute("DESCRIBE log").fetchall()}
-        columns = choose_columns(name, list(kinds), _dated(db, kinds), settings)
-        time, unreadable = "NULL::BIGINT", "NULL::VARCHAR"
+def read_events(db: sql.Database, source: Source, settings: DataSettings, scratch: Path) -> Events:
+    root, files = unpack(*source.on_disk(scratch), scratch / "log")
+    with sql.reading(source.name):
+        db.execute(f"CREATE VIEW stored AS {_with_records_spread(db, log_query(db, root, files, settings), settings)}")
+        stored = sql.kinds_of(db, "stored")
+        columns = choose_columns(source.name, list(stored), lambda: _dated(db, stored), settings)
+        filtered = filter_condition(settings.filter, stored, {})[1] if settings.filter else set()
+        listed = _define_log(db, stored, columns, filtered)
+
+        kinds, time, unreadable, kept = sql.kinds_of(db, "log"), "NULL::BIGINT", "NULL::VARCHAR", "true"
         if columns.time:
-            time = times.time_expression(db, "log", columns.time, kinds[columns.time], settings.time_format)
-            given = sql.name(columns.time)
-            if kinds[columns.time] == "VARCHAR" or settings.time_format:
+            given, kind = sql.name(columns.time), kinds[columns.time]
+            time = times.time_expression(db, "log", columns.time, kind, settings.time_format)
+            if kind == "VARCHAR" or settings.time_format:
                 unreadable = f"if({time} IS NULL AND {times.present(given)}, {given}::VARCHAR, NULL)"
-        user, item = (_id_expression(column, kinds[column]) for column in (columns.user, columns.item))
-        db.execute(f"""
-            COPY (SELECT {user} AS user, {item} AS item, {time} AS time, {unreadable} AS unreadable FROM log)
-            TO {sql.text(scratch / "events.parquet")}
-        """)
-    except (duckdb.Error, OSError) as error:
-        raise UserError(f"Cannot read {name}: {sql.first_lines(error)}") from error
-    return _complete_events(db, name, columns, f"read_parquet({sql.paths([scratch / 'events.parquet'])})")
+        user, item = (_id_expression(db, column, kinds[column]) for column in (columns.user, columns.item))
+    with sql.reading(f"{source.name} with data.filter={settings.filter}" if settings.filter else source.name):
+        if settings.filter:
+            dates = {columns.time: f"make_timestamp({time})"} if columns.time else {}
+            kept = f"coalesce(({filter_condition(settings.filter, kinds, dates)[0]})::BOOLEAN, false)"
+        fields = f"{user} AS user, {item} AS item, {time} AS time, {unreadable} AS unreadable, {kept} AS kept"
+        db.execute(f"COPY (SELECT {fields} FROM log) TO {sql.text(scratch / 'events.parquet')}")
+
+    count, dropped, unit = _complete_events(db, source.name, columns, scratch / "events.parquet")
+    own_times = columns.time is not None and (columns.time in listed or columns.item not in listed)
+    return Events(count, columns, dropped, own_times, unit)
+
+
+def _with_records_spread(db: sql.Database, query: str, settings: DataSettings) -> str:
+    """A row per user with a list of records, as Spark's `collect_list(struct(...))` makes, becomes a row per record."""
+    kinds = sql.kinds_of(db, query)
+    records = [column for column, kind in kinds.items() if kind.startswith("STRUCT") and kind.endswith(")[]")]
+    if len(records) != 1 or set(candidates("item", list(kinds), settings)) - set(records):
+        return query
+    return f"SELECT * EXCLUDE ({sql.name(records[0])}), unnest({sql.name(records[0])}, max_depth := 2) FROM ({query})"
 
 
 def _dated(db: sql.Database, kinds: dict[str, str]) -> list[str]:
-    checks = (f"bool_and(regexp_full_match({sql.name(c)}::VARCHAR, {sql.text(times.TIME_PATTERN)}))" for c in kinds)
-    verdicts = sql.one_row(db, f"SELECT {', '.join(checks)} FROM (FROM log LIMIT 100)")
+    pattern = sql.text(rf"\[?({times.TIME_PATTERN})([,\]].*)?")
+    checks = (f"bool_and(regexp_full_match({sql.name(column)}::VARCHAR, {pattern}))" for column in kinds)
+    verdicts = sql.one_row(db, f"SELECT {', '.join(checks)} FROM (FROM stored LIMIT 100)")
     return [column for column, dated in zip(kinds, verdicts, strict=True) if dated]
 
 
-def _id_expression(column: str, kind: str) -> str:
+def _define_log(db: sql.Database, kinds: dict[str, str], columns: Columns, filtered: set[str]) -> set[str]:
+    """Defines the view `log`, which has a row per event. Returns the columns that were lists."""
+    lists = {}
+    for column in filter(None, (columns.item, columns.time, *sorted(filtered))):
+        value = sql.name(column)
+        if kinds[column].endswith("]"):
+            lists[column] = value
+        elif kinds[column] == "VARCHAR" and (lists or column == columns.item):
+            # pandas writes a list into a CSV as [1, 2] or ['a', 'b'].
+            sample = f"(SELECT {value} AS v FROM stored WHERE v IS NOT NULL LIMIT 100)"
+            if all(sql.one_row(db, f"SELECT bool_and(v LIKE '[%]'), bool_or(v LIKE '%,%') FROM {sample}")):
+                lists[column] = f"{value}::VARCHAR[]"
+    if columns.item not in lists:
+        db.execute("CREATE VIEW log AS FROM stored")
+        return set()
+    items, spread = lists[columns.item], []
+    for column, value in lists.items():
+        uneven = sql.text(f"a row's lists in {columns.item} and {column} differ in length")
+        spread.append(f"unnest(if(len({value}) != len({items}), error({uneven}), {value})) AS {sql.name(column)}")
+    db.execute(f"CREATE VIEW log AS SELECT * REPLACE ({', '.join(spread)}) FROM stored")
+    return set(lists)
+
+
+def _id_expression(db: sql.Database, column: str, kind: str) -> str:
     value = sql.name(column)
     if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
         raise UserError(f"Column {column} holds values of type {kind}, which cannot be ids.")
     if kind in ("FLOAT", "DOUBLE"):
         return f"if(isnan({value}), NULL, {value})"
+    if kind == "HUGEINT":  # JSON numbers of both signs; Parquet has no such type
+        (fits,) = sql.one_row(db, f"SELECT count(try_cast({value} AS BIGINT)) = count({value}) FROM log")
+        return f"{value}::{'BIGINT' if fits else 'VARCHAR'}"
     return value if kind.endswith(("INT", "INTEGER", "BLOB")) else f"nullif({value}::VARCHAR, '')"
 
 
-def _complete_events(db: sql.Database, name: str, columns: Columns, rows: str) -> Events:
-    """Counts the rows that lack a field, and defines the view `events` without them."""
-    timed = "time IS NOT NULL" if columns.time else "true"
-    total, no_user, no_item, no_time, unreadable, largest = sql.one_row(
+def _complete_events(db: sql.Database, name: str, columns: Columns, file: Path) -> tuple[int, dict[str, int], int]:
+    """Defines the view `events`. Returns its number of rows, the others' reasons, and the unit of its times."""
+    rows, timed = f"read_parquet({sql.paths([file])})", "time IS NOT NULL" if columns.time else "true"
+    total, wanted, no_user, no_item, no_time, unreadable, largest = sql.one_row(
         db,
-        f"""SELECT count(*), count(*) - count(user), count(*) FILTER (user IS NOT NULL AND item IS NULL),
-               count(*) FILTER (user IS NOT NULL AND item IS NOT NULL AND NOT ({timed})),
-               first(unreadable) FILTER (unreadable IS NOT NULL), max(abs(time))
+        f"""SELECT count(*), count(*) FILTER (kept), count(*) FILTER (kept AND user IS NULL),
+               count(*) FILTER (kept AND user IS NOT NULL AND item IS NULL),
+               count(*) FILTER (kept AND user IS NOT NULL AND item IS NOT NULL AND NOT ({timed})),
+               min(unreadable) FILTER (kept), max(abs(time)) FILTER (kept)
             FROM {rows} WHERE user IS NOT NULL OR item IS NOT NULL OR time IS NOT NULL""",
     )
     if unreadable is not None:
@@ -75,17 +124,20 @@ def _complete_events(db: sql.Database, name: str, columns: Columns, rows: str) -
             f"{name} has the value {unreadable!r} in column {columns.time}, which does not read as a time like the "
             "others. Mend it, or give the spelling with data.time_format, such as '%d/%m/%Y %H:%M'."
         )
-    dropped = {"no user": no_user, "no item": no_item, "no time": no_time}
-    dropped = {reason: count for reason, count in dropped.items() if count}
-    if not total:
-        raise UserError(f"{name} has no events.")
-    if sum(dropped.values()) > _MOST_MISSING * total:
-        reasons = ", ".join(f"{count:,} have {reason}" for reason, count in dropped.items())
-        raise UserError(f"Of the {total:,} rows of {name}, {reasons}. Check data.user, data.item and data.time.")
-    scale = times.nanoseconds_per_unit(float(largest or 0))
+    if not wanted:
+        raise UserError(
+            f"None of the {total:,} rows of {name} meets data.filter." if total else f"{name} has no events."
+        )
+    missing = {"no user": no_user, "no item": no_item, "no time": no_time}
+    if sum(missing.values()) > max(_MOST_MISSING * wanted, min(wanted // 2, 10)):
+        reasons = ", ".join(f"{count:,} have {reason}" for reason, count in missing.items() if count)
+        raise UserError(
+            f"Of the {wanted:,} rows of {name}, {reasons}. Check data.user, data.item and data.time. If that is as it "
+            f"should be, leave those rows out with a filter such as data.filter='{columns.user} is not null'."
+        )
+    unit = times.nanoseconds_per_unit(float(largest or 0))
     db.execute(f"""
-        CREATE VIEW events AS
-        SELECT user, item, (time * {scale})::BIGINT AS time, file_row_number AS place
-        FROM {rows} WHERE user IS NOT NULL AND item IS NOT NULL AND {timed}
+        CREATE VIEW events AS SELECT user, item, (time * {unit})::BIGINT AS time, file_row_number AS place
+        FROM {rows} WHERE kept AND user IS NOT NULL AND item IS NOT NULL AND {timed}
     """)
-    return Events(total - sum(dropped.values()), columns, dropped)
+    return wanted - sum(missing.values()), {"not meeting data.filter": total - wanted, **missing}, unit

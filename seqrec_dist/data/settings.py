@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from seqrec_dist.errors import UserError
 from seqrec_dist.options import option
 
 
@@ -9,21 +10,36 @@ from seqrec_dist.options import option
 class DataSettings:
     path: str | None = option(
         None,
-        "A raw log (file, folder, glob or URI) or a prepared dataset. Default: a built-in synthetic log.",
+        "A raw log (file, folder, glob or URI), a prepared dataset, or a benchmark: ml-1m, ml-20m, steam, "
+        "amazon-CATEGORY. Default: a built-in synthetic log.",
         free=True,  # a run knows its data by content, so the log may move
     )
-    user: str | None = option(None, "The user column. Default: found by its name.")
-    item: str | None = option(None, "The item column. Default: found by its name.")
-    time: str | None = option(None, "The time column, or none for file order. Default: found by its name.")
+    user: str | None = option(None, "The user column; without a header, its number from 1. Default: found by name.")
+    item: str | None = option(None, "The item column. Default: found by name.")
+    time: str | None = option(None, "The time column, or none for file order. Default: found by name.")
     format: str = option(
         "auto",
-        "The log's form: csv has a header; events is `user item` per line; sequences is `user item item ...`.",
-        choices=("auto", "csv", "parquet", "events", "sequences"),
+        "The log's form. csv has a header and any separator. Without a header, movielens is `user item rating time`, "
+        "events is `user item`, and sequences is `user item item ...`.",
+        choices=("auto", "parquet", "jsonl", "csv", "movielens", "events", "sequences"),
     )
     time_format: str | None = option(None, "A strptime pattern for dates that are ambiguous, such as %d/%m/%Y.")
+    filter: str | None = option(None, "Keeps the rows that meet a condition, such as rating >= 4 or type = purchase.")
+    min_events: int = option(1, "k-core: drops users and items with fewer events, until none is left.", at_least=1)
     ties: str = option(
         "auto",
         "Order of a user's events with equal times. auto keeps file order unless it follows the item ids.",
         choices=("auto", "file", "shuffle"),
     )
-    split: str = option("leave_one_out", "Which events are held out.", choices=("leave_one_out",))
+    split: str = option(
+        "leave_one_out",
+        "What is held out: each user's last two events; the events around data.cut; or nothing.",
+        choices=("leave_one_out", "time", "none"),
+    )
+    cut: str | None = option(None, "With data.split=time, the first moment of the test period: a date or a number.")
+
+    def check(self) -> None:
+        if self.split == "time" and self.cut is None:
+            raise UserError("data.split=time needs data.cut, such as data.cut=2024-06-01.")
+        if self.split != "time" and self.cut is not None:
+            raise UserError("data.cut has an effect only with data.split=time. Set both or neither.")

@@ -1,22 +1,56 @@
 """A DuckDB connection with bounded memory, and quoting for the names and paths that go into its queries."""
 
 import glob
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from seqrec_dist.errors import UserError
+
 Database = duckdb.DuckDBPyConnection
+PROGRESS_SECONDS = 5.0
 
 
-def connect(scratch: Path) -> Database:
-    """Memory is limited per thread. What does not fit is spilled to `scratch`."""
+def connect(scratch: Path, most_threads: int = 16) -> Database:
+    """Memory is limited to 1 GB plus 0.5 GB per thread. What does not fit is spilled to `scratch`."""
     db = duckdb.connect(config={"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False})
-    (threads,) = one_row(db, "SELECT least(current_setting('threads'), 16)")
-    db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'")
-    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {most_threads})")
+    db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'; SET TimeZone = 'UTC'")
+    db.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return db
+
+
+@contextmanager
+def progress(db: Database, say: Callable[[str], None]) -> Iterator[None]:
+    """Tells how far long queries are."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(PROGRESS_SECONDS):
+            if (percent := db.query_progress()) > 0:
+                say(f"  {percent:.0f}%")
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+@contextmanager
+def reading(log: str) -> Iterator[None]:
+    """Passes DuckDB's complaint on without its query, and without advice about options that users cannot set."""
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = " ".join(str(error).split("Possible")[0].split("\n\n")[0].split())
+        raise UserError(f"Cannot read {log}: {cause}") from error
 
 
 def one_row(db: Database, query: str) -> tuple[Any, ...]:
@@ -36,6 +70,6 @@ def paths(files: Iterable[Path]) -> str:
     return "[" + ", ".join(text(glob.escape(str(file))) for file in files) + "]"
 
 
-def first_lines(error: Exception) -> str:
-    """DuckDB's message without its query, and without advice about options that users cannot set."""
-    return " ".join(str(error).split("Possible")[0].split("\n\n")[0].split())
+def kinds_of(db: Database, query: str) -> dict[str, str]:
+    """Each column's type."""
+    return {row[0]: row[1] for row in db.execute(f"DESCRIBE {query}").fetchall()}

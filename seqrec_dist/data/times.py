@@ -1,12 +1,15 @@
 """Reads times, as numbers of any unit or as dates in the usual spellings."""
 
 import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from seqrec_dist.data import sql
 from seqrec_dist.errors import UserError
 
 # What a date or an epoch number in seconds or finer looks like.
 TIME_PATTERN = r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}([ T,].*)?|1\d{9}(\d{3}){0,3}(\.\d+)?|9\d{8}"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MISSING = "('na', 'n/a', 'nan', 'nat', 'null', 'none', '\\n')"
 _NUMERIC_DAYS = [mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
 _DAYS = [
@@ -90,3 +93,21 @@ def _with_spelled_dates(db: sql.Database, log: str, column: str, value: str, iso
 def nanoseconds_per_unit(largest: float) -> int:
     """Epoch numbers may count seconds, or thousandths of them: the coarsest unit that stays before the year 2262."""
     return next((scale for scale in (10**9, 10**6, 10**3) if largest * scale < 9.2e18), 1)
+
+
+def readings_of_moment(text: str, unit: int) -> list[int]:
+    """The nanoseconds that an ISO date may mean, or a number: in the log's `unit`, else as an epoch of its own."""
+    if re.fullmatch(r"[-+]?\d+(\.\d*)?(e\+?\d{1,2})?", text, re.IGNORECASE):
+        number = Decimal(text)
+        return [int(number * unit), int(number * nanoseconds_per_unit(abs(float(number))))]
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise UserError(
+            f"data.cut={text} is neither a number nor a date like 2024-06-01 or 2024-06-01T12:00."
+        ) from error
+    return [(moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000]
+
+
+def show_moment(nanoseconds: int, unit: int) -> str:
+    return f"{nanoseconds // unit} ({_EPOCH + timedelta(microseconds=nanoseconds // 1000):%Y-%m-%d %H:%M:%S} UTC)"

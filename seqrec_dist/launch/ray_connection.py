@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -26,6 +27,14 @@ _PRIVATE = {
 }
 # Holds the user's home folder for workers that were started with another.
 REAL_HOME = "SEQREC_REAL_HOME"
+
+
+def cluster_in_reach() -> bool:
+    return bool(os.environ.get("RAY_ADDRESS")) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -67,7 +76,7 @@ def _start(ray: Any, cluster: ClusterSettings, home: Path) -> None:
     with _environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}):
         ray.init(
             "local",
-            num_cpus=max(os.cpu_count() or 1, (cluster.workers or 1) * (cluster.threads or 1)),
+            num_cpus=max(usable_cores(), (cluster.workers or 1) * (cluster.threads or 1)),
             include_dashboard=False,
             object_store_memory=100 << 20,  # workers exchange nothing through it
             **_QUIET,

@@ -22,7 +22,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from seqrec_dist.collectives import Group
 from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.launch.ray_connection import REAL_HOME
+from seqrec_dist.launch.ray_connection import REAL_HOME, usable_cores
 from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Plan
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.training.job import Job
@@ -126,7 +126,8 @@ def _worker(job: Job, cluster: ClusterSettings, coordinator: Any) -> None:
 
     context = ray.train.get_context()
     node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
-    torch.set_num_threads(cluster.threads or max(_cores(node) // context.get_local_world_size(), 1))
+    cores = min(int(node["Resources"]["CPU"]), usable_cores())
+    torch.set_num_threads(cluster.threads or max(cores // context.get_local_world_size(), 1))
     link = _Link(coordinator, leads=context.get_world_rank() == 0)
     try:
         work(job, _join(context.get_world_rank(), context.get_world_size(), cluster), link)
@@ -139,11 +140,6 @@ def _worker(job: Job, cluster: ClusterSettings, coordinator: Any) -> None:
     finally:
         link.close()
         link.flush()
-
-
-def _cores(node: dict[str, Any]) -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(int(node["Resources"]["CPU"]), usable)
 
 
 def _join(rank: int, size: int, cluster: ClusterSettings) -> Group:

@@ -3,20 +3,22 @@
 import numpy as np
 
 from seqrec_dist import randomness
-from seqrec_dist.jagged import Ints, Jagged
+from seqrec_dist.data.sequences import Loaded
+from seqrec_dist.jagged import Ints, Jagged, ranges
 
 
-def per_position(seen: Jagged, users: Ints, inputs: Jagged, count: int, catalog: int, key: int) -> Ints:
-    """[inputs, count] uniform draws from the items outside each user's `seen` list, which is `distinct`.
+def per_position(sequences: Loaded, count: int, catalog: int, key: int) -> Ints:
+    """[targets, count] uniform draws from the items outside each user's training events.
 
     A user who has seen everything draws from the whole catalog.
     """
-    owners = inputs.owners
-    position = np.arange(len(owners)) - inputs.offsets[owners]
-    stream = randomness.bits(key, users)[owners, None]
-    unseen = (catalog - seen.lengths)[owners, None]
-    draws = randomness.below(np.where(unseen, unseen, catalog), stream, position[:, None] * count + np.arange(count))
-    return np.where(unseen, seen.nth_absent(owners[:, None], draws), draws)
+    seen, targets = sequences.seen(), sequences.events.lengths - 1
+    users = np.repeat(sequences.users, targets)[:, None]
+    streams = np.repeat(randomness.bits(key, sequences.numbers), targets)[:, None]
+    counters = ranges(np.zeros_like(targets), targets)[:, None] * count + np.arange(count)
+    unseen = catalog - seen.lengths[users]
+    draws = randomness.below(np.where(unseen, unseen, catalog), streams, counters)
+    return np.where(unseen, seen.nth_absent(users, draws), draws)
 
 
 def shared(count: int, catalog: int, key: int) -> Ints:

@@ -9,7 +9,7 @@ import torch
 
 from seqrec_dist import randomness
 from seqrec_dist.collectives import Group
-from seqrec_dist.data.dataset import Dataset, Reader
+from seqrec_dist.data.dataset import UNKNOWN_ITEM, Dataset, Reader
 from seqrec_dist.jagged import Ints, Jagged, offsets_of, ranges
 from seqrec_dist.objectives.negatives import distinct_unseen
 from seqrec_dist.ranking.metrics import Metrics, metrics_of
@@ -92,13 +92,16 @@ class Evaluator:
         shares = np.array_split(users, self._group.size)
         mine = shares[self._group.rank]
         stored = self._reader.take(mine)
-        ends = stored.train_events if self._split == "valid" else stored.test_at
-        histories = stored.items.cut(0, ends)
-        known = stored.items.cut(0, ends + 1).distinct()
-        targets = stored.items.cut(ends, ends + 1)
-
-        repeated = np.bincount(histories.owners, histories.values == targets.values[histories.owners], len(mine)) > 0
+        ends = stored.train_events if self._split == "valid" else stored.items.lengths - 1
+        histories, targets = stored.items.cut(0, ends), stored.items.cut(ends, ends + 1)
         exclude = bool(self._settings.exclude_seen)
+        repeated = np.bincount(histories.owners, histories.values == targets.values[histories.owners], len(mine)) > 0
+        ruled_out = (repeated & exclude) | (targets.values == UNKNOWN_ITEM)
+        # An item that the catalog lacks is a miss, whichever row is ranked in its place.
+        targets, known = (
+            Jagged(part.values.clip(0), part.offsets) for part in (targets, stored.items.cut(0, ends + 1))
+        )
+        known = known.distinct()
         negatives = {
             # No run's seed goes into the key: every model meets the same negatives.
             protocol: distinct_unseen(known, mine, count, self._catalog, randomness.key(self._split, protocol)).astype(
@@ -107,13 +110,13 @@ class Evaluator:
             for protocol, count in self._protocols.items()
             if count
         }
-        everyone = self._group.gather((targets.values, known if exclude else targets, repeated & exclude, negatives))
-        all_targets, excluded, ruled_out, all_negatives = zip(*everyone, strict=True)
+        everyone = self._group.gather((targets.values, known if exclude else targets, ruled_out, negatives))
+        all_targets, excluded, misses, all_negatives = zip(*everyone, strict=True)
         return _Round(
             histories,
             [len(share) for share in shares],
             np.concatenate(all_targets),
             Jagged.concatenate(excluded),
-            np.concatenate(ruled_out),
+            np.concatenate(misses),
             {protocol: np.concatenate([drawn[protocol] for drawn in all_negatives]) for protocol in negatives},
         )

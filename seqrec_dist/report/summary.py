@@ -7,8 +7,9 @@ from seqrec_dist.ranking.settings import EvalSettings
 def describe_dataset(manifest: Manifest) -> str:
     columns = ", ".join(f"{role} = {column or 'file order'}" for role, column in manifest.columns.items())
     lines = [
-        f"{manifest.users:,} users, {manifest.items:,} items, {manifest.events:,} events "
-        f"({manifest.events / manifest.users:.1f} per user, at most {manifest.longest:,})",
+        f"{manifest.users:,} users, {manifest.items:,} items, {manifest.events:,} events",
+        f"Events per user: mean {manifest.events / manifest.users:.1f}, median {manifest.median_length:,}, "
+        f"most {manifest.longest:,}",
         f"Columns: {columns}",
         f"{manifest.repeat_share:.1%} of training events repeat an item; "
         f"{manifest.tied_share:.1%} of events share the time of the one before",
@@ -16,8 +17,9 @@ def describe_dataset(manifest: Manifest) -> str:
     if manifest.ties == "shuffle":
         why = ", since the file sorts them by item id" if manifest.settings["ties"] == "auto" else ""
         lines.append(f"Events with equal times are ordered by a seeded hash{why}")
-    if manifest.dropped:
-        lines.append("Dropped: " + "; ".join(f"{count:,} with {reason}" for reason, count in manifest.dropped.items()))
+    if manifest.new_targets:
+        lines.append(f"{manifest.new_targets:,} test targets are items that are new after the cut, and count as misses")
+    lines += [f"Dropped {count:,}: {reason}" for reason, count in manifest.dropped.items()]
     return "\n".join(lines)
 
 

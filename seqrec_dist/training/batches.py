@@ -9,7 +9,8 @@ from seqrec_dist import randomness
 from seqrec_dist.batch import Batch, MicroBatch, pack
 from seqrec_dist.collectives import Group
 from seqrec_dist.data.dataset import Dataset, Reader
-from seqrec_dist.data.lanes import Lanes, Share
+from seqrec_dist.data.lanes import Lanes
+from seqrec_dist.data.sequences import Loaded, Sequences
 from seqrec_dist.jagged import Ints
 from seqrec_dist.objectives import negatives
 from seqrec_dist.training.settings import WorkerSettings
@@ -21,9 +22,8 @@ class Batches:
         assert train.lanes is not None
         assert settings.loss.negatives is not None
         self._settings, self._negatives, self._catalog = settings, settings.loss.negatives, dataset.manifest.items
-        self._lanes = Lanes(
-            Reader(dataset, "train"), train.lanes, train.batch_size, settings.run.seed, group.rank, group.size
-        )
+        sequences = Sequences(Reader(dataset, "train"), settings.model.max_len, train.windows)
+        self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
 
     def between(self, first: int, stop: int) -> Iterator[Batch]:
@@ -32,15 +32,14 @@ class Batches:
         for step, share in zip(range(first, stop), self._lanes.epoch(epoch, within), strict=False):
             yield self._batch(share, step)
 
-    def _batch(self, share: Share, step: int) -> Batch:
+    def _batch(self, share: Loaded, step: int) -> Batch:
         events, max_len = share.events, self._settings.model.max_len
-        first = np.maximum(events.lengths - 1 - max_len, 0)
-        inputs, positives = events.cut(first, events.lengths - 1), events.cut(first + 1, events.lengths)
+        inputs, positives = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
         key = randomness.key(self._settings.run.seed, "negatives", step)
         if self._settings.loss.sampling == "shared":
             drawn = negatives.shared(self._negatives, self._catalog, key)
         else:
-            drawn = negatives.per_position(events.distinct(), share.users, inputs, self._negatives, self._catalog, key)
+            drawn = negatives.per_position(share, self._negatives, self._catalog, key)
         items, (input_rows, positive_rows, negative_rows) = _deduplicate(inputs.values, positives.values, drawn)
 
         parts = []

@@ -29,6 +29,10 @@ class TrainSettings:
         10, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
     )
     batch_size: int = option(128, "Sequences per step, over all workers.", at_least=1)
+    windows: bool = option(
+        False,
+        "Cut histories into windows of model.max_len targets, so that every event trains and not only the latest.",
+    )
     accumulation: int = option(
         1, "Forward passes into which a worker splits its share of a step, to save memory.", at_least=1, free=True
     )

@@ -111,6 +111,7 @@ def test_rows_that_lack_a_field_are_counted(tmp_path):
     ("text", "message"),
     [
         ("", "is empty"),
+        ("\n \n", "is empty"),
         ("user,item\n", "no events"),
         ("user,sku,time\n1,2,3\n", r"no item column\. Its columns are: user, sku, time\. Name one with data\.item"),
         ("who\twhat\n1\t2\n1\t3\n", "no user column"),

@@ -3,32 +3,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqrec_dist.data.sequences import Loaded
 from seqrec_dist.objectives import negatives
 from tests.test_jagged import jagged
 
 HISTORIES = st.lists(st.lists(st.integers(0, 29), min_size=1, max_size=40), min_size=1, max_size=6)
 
 
+def draw(histories, count, catalog, key=1, latest=4000):
+    events, users = jagged([history[-latest:] for history in histories]), np.arange(len(histories))
+    return negatives.per_position(Loaded(users, events, users, jagged(histories).distinct), count, catalog, key)
+
+
 @given(HISTORIES, st.integers(0, 2**40))
-def test_training_negatives_lie_outside_the_users_events(histories, key):
-    events = jagged(histories)
-    drawn = negatives.per_position(events.distinct(), np.arange(len(events)), events, 5, 31, key)
-    assert drawn.shape == (len(events.values), 5)
-    for owner, row in zip(events.owners, drawn.tolist(), strict=True):
-        assert set(row) <= set(range(31)) - set(histories[owner])
+def test_training_negatives_lie_outside_all_of_the_users_training_events(histories, key):
+    owners = [history for history in histories for _ in history[-5:][1:]]
+    for history, row in zip(owners, draw(histories, 5, 31, key, latest=5).tolist(), strict=True):
+        assert set(row) <= set(range(31)) - set(history)
 
 
 def test_training_negatives_are_uniform_and_differ_by_position():
-    events = jagged([[1, 4, 4, 7] * 1000])
-    drawn = negatives.per_position(events.distinct(), np.array([3]), events, 3, 8, key=1)
+    drawn = draw([[1, 4, 4, 7] * 1000], 3, 8)
     np.testing.assert_allclose(
         np.bincount(drawn.ravel(), minlength=8) / drawn.size, [0.2, 0, 0.2, 0.2, 0, 0.2, 0.2, 0], atol=0.015
     )
 
 
 def test_a_user_who_has_seen_everything_draws_from_the_catalog():
-    events = jagged([[0, 1, 2]])
-    assert set(negatives.per_position(events.distinct(), np.array([0]), events, 50, 3, key=1).ravel()) == {0, 1, 2}
+    assert set(draw([[0, 1, 2]], 50, 3).ravel()) == {0, 1, 2}
 
 
 @given(HISTORIES, st.integers(1, 40))
