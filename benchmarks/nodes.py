@@ -28,8 +28,10 @@ from seqrec_dist.data.synthetic import synthetic_log
 from seqrec_dist.storage import Location
 
 BRIDGE, HEAD, OTHER = "10.77.0.1", "10.77.0.2", "10.77.0.3"
-# A large epsilon keeps rounding errors from growing, so that runs on different numbers of workers can be compared.
-SETTINGS = ["model.dropout=0", "train.eps=0.001", "train.epochs=3", "checkpoint.every_steps=20", "cluster.threads=1"]
+# With this epsilon Adam acts like SGD and rounding errors stay small, so that runs on different numbers of workers can
+# be compared.
+SETTINGS = ["model.dropout=0", "model.temperature=0", "train.eps=1", "train.lr=0.1", "train.epochs=3"]
+SETTINGS += ["checkpoint.every_steps=20", "cluster.threads=1"]
 
 
 def shell(command: str) -> None:
@@ -71,9 +73,9 @@ def submit(head: Node, *settings: str) -> subprocess.Popen[str]:
     return head.run("ray", "job", "submit", "--", "python", "-m", "seqrec_dist.train", *SETTINGS, *settings)
 
 
-def table(run: Location) -> list[np.ndarray]:
+def table(run: Location) -> np.ndarray:
     files = [file for file in (run / "model").children() if file.name.startswith("table")]
-    return [row for file in files for row in safetensors.numpy.load(file.read())["rows"]]
+    return np.concatenate([safetensors.numpy.load(file.read())["rows"] for file in files])
 
 
 def main() -> None:
@@ -130,8 +132,9 @@ def main() -> None:
         )
         submit(head, data, f"run.dir={whole}").communicate()
 
-    gap = max(abs(a - b).max() for a, b in zip(table(run), table(whole), strict=True))
-    print(f"Finished by itself: {survived}. Largest difference from an unbroken run's table: {gap:.1e}")
+    expected = table(whole)
+    gap = np.linalg.norm(table(run) - expected) / np.linalg.norm(expected)
+    print(f"Finished by itself: {survived}. Relative difference from an unbroken run's table: {gap:.1e}")
     sys.exit(int(not (told and survived and gap < 1e-3)))
 
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,15 @@ def test_a_change_is_refused_by_name_and_nothing_is_overwritten(small_log, tmp_p
     with pytest.raises(UserError, match=message):
         train(*arguments, change)
     assert snapshot(tmp_path / "run") == before
+
+
+def test_a_model_whose_checkpoints_were_removed_is_not_trained_over(small_log, tmp_path):
+    train(f"data.path={small_log}", f"run.dir={tmp_path}", *TINY)
+    shutil.rmtree(tmp_path / "checkpoints")
+    before = snapshot(tmp_path / "model")
+    with pytest.raises(UserError, match="no checkpoint to continue from"):
+        train(f"data.path={small_log}", f"run.dir={tmp_path}", *TINY, "train.epochs=3")
+    assert snapshot(tmp_path / "model") == before
 
 
 def test_a_run_that_saved_nothing_takes_new_settings(small_log, tmp_path):

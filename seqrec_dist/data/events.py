@@ -44,6 +44,7 @@ def read_events(db: sql.Database, source: Source, settings: DataSettings, scratc
             time = times.time_expression(db, "log", columns.time, kind, settings.time_format)
             if kind == "VARCHAR" or settings.time_format:
                 unreadable = f"if({time} IS NULL AND {times.present(given)}, {given}::VARCHAR, NULL)"
+        _refuse_rounded(db, kinds, columns)
         user, item = (_id_expression(db, column, kinds[column]) for column in (columns.user, columns.item))
     with sql.reading(f"{source.name} with data.filter={settings.filter}" if settings.filter else source.name):
         if settings.filter:
@@ -96,6 +97,18 @@ def _define_log(db: sql.Database, kinds: dict[str, str], columns: Columns, filte
     return set(lists)
 
 
+def _refuse_rounded(db: sql.Database, kinds: dict[str, str], columns: Columns) -> None:
+    """A spreadsheet saves a long number as 1.23457E+11, which would merge different ids or times."""
+    for column in (columns.user, columns.item, columns.time):
+        if column and kinds[column] == "VARCHAR":
+            sample = f"(SELECT {sql.name(column)} AS v FROM log LIMIT 1000)"
+            (rounded,) = sql.one_row(db, rf"SELECT min(v) FROM {sample} WHERE v ~ '\d[.,]\d{{1,5}}E\+\d\d'")
+            if rounded:
+                raise UserError(
+                    f"Column {column} has {rounded}, a number that a spreadsheet rounded. Export it as text."
+                )
+
+
 def _id_expression(db: sql.Database, column: str, kind: str) -> str:
     value = sql.name(column)
     if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
@@ -131,10 +144,14 @@ def _complete_events(db: sql.Database, name: str, columns: Columns, file: Path) 
     missing = {"no user": no_user, "no item": no_item, "no time": no_time}
     if sum(missing.values()) > max(_MOST_MISSING * wanted, min(wanted // 2, 10)):
         reasons = ", ".join(f"{count:,} have {reason}" for reason, count in missing.items() if count)
+        lacking = {"no user": columns.user, "no item": columns.item, "no time": columns.time}[
+            max(missing, key=missing.__getitem__)
+        ]
         raise UserError(
             f"Of the {wanted:,} rows of {name}, {reasons}. Check data.user, data.item and data.time. If that is as it "
-            f"should be, leave those rows out with a filter such as data.filter='{columns.user} is not null'."
+            f"should be, leave those rows out with a filter such as data.filter='{lacking} is not null'."
         )
+    times.refuse_mixed_units(db, f"(FROM {rows} WHERE kept)", columns.time)
     unit = times.nanoseconds_per_unit(float(largest or 0))
     db.execute(f"""
         CREATE VIEW events AS SELECT user, item, (time * {unit})::BIGINT AS time, file_row_number AS place

@@ -122,7 +122,7 @@ def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:
 
 
 def _file(users: pa.Table, events: int, splits: list[Split], prefix: str) -> tuple[Part, bytes]:
-    # Small row groups, so that a lane's window holds few bytes of other lanes.
+    # Small row groups, so that a lane's stretch holds few bytes of other lanes.
     group_rows = max(min(_GROUP_EVENTS * len(users) // events, max(len(users) // 128, 64)), 1)
     sink = pa.BufferOutputStream()
     pq.write_table(users, sink, group_rows, use_dictionary=False, write_statistics=False, write_page_checksum=True)

@@ -1,7 +1,6 @@
 """Works out the layout of a text log, and gives the query that reads it."""
 
 import csv
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +30,7 @@ def head_lines(file: Path) -> list[str]:
         head = stream.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
     if "\0" in head:
         raise UserError(f"{file.name} is neither Parquet nor UTF-8 text. Save it as Parquet or as UTF-8 CSV.")
-    return [line.rstrip("\n") for line in io.StringIO(head, newline=None)]
+    return head.split("\n")
 
 
 def find_header(lines: list[str], settings: DataSettings) -> Header | None:

@@ -95,6 +95,15 @@ def nanoseconds_per_unit(largest: float) -> int:
     return next((scale for scale in (10**9, 10**6, 10**3) if largest * scale < 9.2e18), 1)
 
 
+def refuse_mixed_units(db: sql.Database, rows: str, column: str | None) -> None:
+    """Two groups of times, a factor of 1000 apart and each from 1985 to 2128 in its unit, are not on one scale."""
+    bands = [f"time BETWEEN {5 * 10**8 * 1000**finer} AND {5 * 10**9 * 1000**finer}" for finer in range(4)]
+    examples = ", ".join(f"min(time) FILTER ({band})::BIGINT" for band in bands)
+    others, *found = sql.one_row(db, f"SELECT count(*) FILTER (NOT ({' OR '.join(bands)})), {examples} FROM {rows}")
+    if not others and len(found := [str(example) for example in found if example]) > 1:
+        raise UserError(f"Column {column} mixes units of time, as in {' and '.join(found)}. Convert them to one.")
+
+
 def readings_of_moment(text: str, unit: int) -> list[int]:
     """The nanoseconds that an ISO date may mean, or a number: in the log's `unit`, else as an epoch of its own."""
     if re.fullmatch(r"[-+]?\d+(\.\d*)?(e\+?\d{1,2})?", text, re.IGNORECASE):

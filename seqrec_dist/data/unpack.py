@@ -1,4 +1,4 @@
-"""Rewrites what DuckDB cannot read, or not in parallel: compressed files, Python literals and NumPy blobs."""
+"""Rewrites what DuckDB cannot read, or not in parallel: compressed files, odd lines, Python literals, NumPy blobs."""
 
 import ast
 import io
@@ -8,6 +8,7 @@ import re
 import shutil
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ import pyarrow.parquet as pq
 from seqrec_dist.errors import UserError
 
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": None, ".zip": None}
+_SPACES_ONLY = re.compile(rb"\n[ \t]+(?=\n|\Z)")
 
 
 def is_parquet(file: Path) -> bool:
@@ -46,6 +48,8 @@ def unpack(root: Path, files: list[Path], scratch: Path, member: str = "") -> tu
                 plain = _literals_as_json(plain)
             elif is_parquet(plain):
                 plain = _arrays_as_lists(plain)
+            else:
+                plain = _with_plain_lines(plain)
         except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise UserError(f"Cannot read {file.name}: {error}") from error
         if plain.stat().st_size:
@@ -79,6 +83,22 @@ def _open(file: Path, suffix: str, member: str) -> IO[bytes]:
                 f"{file.name} holds {len(names)} files ({', '.join(names[:8])}). Unzip it and name the log."
             )
         return archive.open(names[0])
+
+
+def _with_plain_lines(file: Path) -> Path:
+    """DuckDB stops at a line of spaces, and at a file that mixes line endings."""
+
+    def blocks() -> Iterator[bytes]:
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 24):
+                yield b"\n" + block + stream.readline()
+
+    if not any(b"\r" in block or _SPACES_ONLY.search(block) for block in blocks()):
+        return file
+    with (draft := file.with_name(f".{file.name}")).open("xb") as out:
+        for block in blocks():
+            out.write(_SPACES_ONLY.sub(b"\n", block.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))[1:])
+    return draft.replace(file)  # which is a link or a copy, never the user's own file
 
 
 def _literals_as_json(file: Path) -> Path:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event as Flag
 from typing import Any
@@ -19,6 +20,8 @@ from seqrec_dist.training.job import Job
 POLL_SECONDS = 0.2
 # The leading worker counts as gone when it has not been in touch for this long.
 _SILENCE_SECONDS = 5.0
+# A run that has fewer workers than it wants grows once there has been room for more this long.
+_GROW_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Plan:
         """How many workers the cluster's live nodes could hold."""
         nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
         return sum(int(min(node.get(name, 0) // need for name, need in self.resources.items())) for node in nodes)
+
+    def size(self) -> int:
+        return max(self.fewest, min(self.room(), self.most))
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,10 @@ class Coordinator:
         self._messages: list[Message] = []
         self._heard, self._stop = float("-inf"), False
 
-    def fit(self, job: Job, cluster: ClusterSettings, plan: Plan) -> None:
+    def fit(self, job: Job, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
         from seqrec_dist.launch.ray_workers import fit  # keeps torch out of the driver
 
-        fit(job, cluster, plan, ray.get_runtime_context().current_actor)
+        fit(job, cluster, workers, resources, ray.get_runtime_context().current_actor)
 
     def post(self, messages: list[Message]) -> bool:
         """Takes messages, and tells whether to stop."""
@@ -76,23 +82,23 @@ def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None],
     if not can_grow and plan.room() < plan.fewest:
         raise UserError(f"{_shortage(plan)} Lower cluster.workers, or set cluster.device=cpu.")
 
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    # Ray Train looks at its workers every 2 seconds by default, which delays each restart and the end of the run.
-    interval = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": os.environ.get("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")}
-    options: dict[str, Any] = {"max_concurrency": 2, "scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
-    coordinator: Any = ray.remote(num_cpus=0)(Coordinator).options(**options).remote()
     with stop_on_signal() as stop:
+        supervisor = _Supervisor(job, cluster, plan, show, stop)
         try:
-            show(Note(f"Starting {most} worker{'s' * (most > 1)} on Ray"))
-            _Watch(cluster, plan, show).follow(coordinator, coordinator.fit.remote(job, cluster, plan), stop)
-            ray.kill(coordinator)
+            while not supervisor.run_at_size(plan.size()):
+                pass
         except ray.exceptions.RayError as error:
             if stop.is_set():
                 raise Stopped("Stopped together with Ray. The same command resumes the last checkpoint.") from error
             raise UserError(f"Ray failed. The same command resumes the last checkpoint.\n{error}") from error
-        except (UserError, Stopped, KeyboardInterrupt):
-            ray.kill(coordinator)
-            raise
+
+
+def _start_coordinator() -> Any:
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    # Ray Train looks at its workers every 2 seconds by default, which delays each restart and the end of the run.
+    interval = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": os.environ.get("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")}
+    options: dict[str, Any] = {"max_concurrency": 2, "scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
+    return ray.remote(num_cpus=0)(Coordinator).options(**options).remote()
 
 
 def _shortage(plan: Plan) -> str:
@@ -100,28 +106,52 @@ def _shortage(plan: Plan) -> str:
     return f"The run needs {plan.fewest} workers with {each} each, and the cluster has room for {plan.room()}."
 
 
-class _Watch:
-    def __init__(self, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None]) -> None:
-        self._cluster, self._plan, self._show = cluster, plan, show
+class _Supervisor:
+    """Ray Train restarts workers, and this changes their number.
+
+    Ray Train's own resizing ends workers without a checkpoint, and waits up to three minutes for resources that a
+    killed job had reserved.
+    """
+
+    def __init__(
+        self, job: Job, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None], stop: Flag
+    ) -> None:
+        self._job, self._cluster, self._plan, self._show, self._stop = job, cluster, plan, show, stop
         self._furthest = self._restarts = 0
         self._idle_since = time.monotonic()
         self._said: set[str] = set()
 
-    def follow(self, coordinator: Any, fitting: Any, stop: Flag) -> None:
-        while True:
-            done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
-            messages, running = ray.get(coordinator.collect.remote(stop.is_set()))
-            for message in messages:
-                self._handle(message)
-            if done:
-                ray.get(fitting)
-                return
-            if running:
+    def run_at_size(self, size: int) -> bool:
+        """Tells whether the run is finished. If not, the cluster has changed and another size fits it better."""
+        plan = self._plan
+        self._show(Note(f"Starting {size} worker{'s' * (size > 1)} on Ray"))
+        with ExitStack() as cleanup:
+            coordinator = _start_coordinator()
+            cleanup.callback(ray.kill, coordinator)
+            fitting = coordinator.fit.remote(self._job, self._cluster, size, plan.resources)
+            fitted, growing, demand = time.monotonic(), False, None
+            while True:
+                done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
+                messages, running = ray.get(coordinator.collect.remote(self._stop.is_set() or growing))
+                for message in messages:
+                    if isinstance(message, Stopped) and not self._stop.is_set():
+                        return False
+                    self._handle(message)
+                if done:
+                    ray.get(fitting)
+                    return True
+                if not running:
+                    self._wait_for_workers()
+                    if plan.size() != size:
+                        return False
+                    continue
                 self._idle_since, self._said = time.monotonic(), set()
-            elif stop.is_set():
-                raise Stopped("Stopped while no worker was running. The same command carries on.")
-            else:
-                self._wait_for_workers()
+                if size < plan.most:
+                    if demand is None:  # an autoscaler adds nodes for a request that waits
+                        demand = ray.util.placement_group([plan.resources] * (plan.most - size))
+                        cleanup.callback(ray.util.remove_placement_group, demand)
+                    fitted = fitted if plan.size() > size else time.monotonic()
+                    growing = growing or time.monotonic() - fitted > _GROW_SECONDS
 
     def _handle(self, message: Message) -> None:
         if isinstance(message, UserError | Stopped):
@@ -139,6 +169,8 @@ class _Watch:
         self._show(message)
 
     def _wait_for_workers(self) -> None:
+        if self._stop.is_set():
+            raise Stopped("Stopped while no worker was running. The same command carries on.")
         overdue = time.monotonic() - self._idle_since > self._cluster.wait_seconds
         if self._plan.room() < self._plan.fewest:
             if overdue:

@@ -20,10 +20,10 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.collectives import CPU, Group
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_connection import REAL_HOME, usable_cores
-from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Plan
+from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.training.job import Job
 
@@ -31,17 +31,17 @@ from seqrec_dist.training.job import Job
 _terminated = threading.Event()
 
 
-def fit(job: Job, cluster: ClusterSettings, plan: Plan, coordinator: Any) -> None:
-    on_gpu = "GPU" in plan.resources
+def fit(job: Job, cluster: ClusterSettings, workers: int, resources: dict[str, float], coordinator: Any) -> None:
+    on_gpu = "GPU" in resources
     # Ray Train wants storage, but the workers own the checkpoints and put nothing there.
     with TemporaryDirectory(prefix="seqrec-train-") as unused:
         TorchTrainer(
-            partial(_worker, job, cluster, coordinator),
+            partial(_worker, job, cluster, on_gpu, coordinator),
             torch_config=_Config(),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=plan.most if plan.fewest == plan.most else (plan.fewest, plan.most),  # type: ignore[arg-type]
+                num_workers=workers,
                 use_gpu=on_gpu,
-                resources_per_worker=plan.resources,
+                resources_per_worker=resources,
                 placement_strategy="PACK" if on_gpu else "SPREAD",
             ),
             run_config=ray.train.RunConfig(
@@ -121,7 +121,7 @@ class _Link:
             self._thread.join()
 
 
-def _worker(job: Job, cluster: ClusterSettings, coordinator: Any) -> None:
+def _worker(job: Job, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
     from seqrec_dist.training.worker import work  # the coordinator and Ray's controller need none of what this imports
 
     context = ray.train.get_context()
@@ -130,7 +130,11 @@ def _worker(job: Job, cluster: ClusterSettings, coordinator: Any) -> None:
     torch.set_num_threads(cluster.threads or max(cores // context.get_local_world_size(), 1))
     link = _Link(coordinator, leads=context.get_world_rank() == 0)
     try:
-        work(job, _join(context.get_world_rank(), context.get_world_size(), cluster), link)
+        work(
+            job,
+            _join(context.get_world_rank(), context.get_world_size(), get_device() if on_gpu else CPU, cluster),
+            link,
+        )
     except UserError as error:
         link.send(error)  # the driver ends the run, so Ray does not retry it
     except Stopped as stopped:
@@ -142,7 +146,7 @@ def _worker(job: Job, cluster: ClusterSettings, coordinator: Any) -> None:
         link.flush()
 
 
-def _join(rank: int, size: int, cluster: ClusterSettings) -> Group:
+def _join(rank: int, size: int, device: torch.device, cluster: ClusterSettings) -> Group:
     address, timeout = ray.util.get_node_ip_address(), timedelta(seconds=cluster.timeout_seconds)
     if rank == 0:
         listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
@@ -151,4 +155,4 @@ def _join(rank: int, size: int, cluster: ClusterSettings) -> Group:
     else:
         host, port = broadcast_from_rank_zero(None)
         store = dist.TCPStore(host, port, size, False, timeout)
-    return Group.join(store, rank, size, get_device(), address, timeout)
+    return Group.join(store, rank, size, device, address, timeout)

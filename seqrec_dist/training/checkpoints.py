@@ -125,7 +125,7 @@ class Checkpoints:
             return without_best[0], True
         if any((store.root / _name("step", step) / MARKER).is_file() for step in steps):
             raise UserError(
-                f"Every checkpoint in {store.root} is damaged. Restore one, or remove that folder to start again."
+                f"Every checkpoint in {store.root} is damaged. Restore one, or start again in another run.dir."
             )
         return 0, False
 

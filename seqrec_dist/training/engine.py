@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ def _import_deepspeed(device: torch.device) -> Any:
     """DeepSpeed settles on its device when it is first imported, so it waits until the worker knows its own."""
     os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(device.index or 0))
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")  # ZeRO's calls
     import deepspeed
 
     # Otherwise the first run on a CPU compiles this for over a minute, and needs a compiler to do it.

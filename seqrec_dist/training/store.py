@@ -4,6 +4,7 @@ A worker writes its files to a local disk. A thread then checksums them and move
 writes the marker once every worker's files have arrived. A folder without an intact marker does not count.
 """
 
+import errno
 import hashlib
 import json
 import shutil
@@ -57,10 +58,7 @@ class Store:
         except (OSError, RuntimeError, CheckpointException) as error:
             # torch reports a full disk as a failed assertion in its zip writer.
             if "No space left" in str(error) or shutil.disk_usage(self.scratch).free < 2**20:
-                raise UserError(
-                    f"The disk under {self.scratch.parent} is full. Earlier checkpoints are intact: "
-                    "free some space and run the same command again."
-                ) from error
+                raise OSError(errno.ENOSPC, f"no space left under {self.scratch.parent}") from error
             raise RuntimeError(f"Could not write {name}: {error}") from error
         self._pending.append(self._thread.submit(self._publish, stage, content, then, started))
 

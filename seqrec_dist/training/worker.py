@@ -1,5 +1,6 @@
 """The function that every worker runs, whichever launcher started it."""
 
+import errno
 import socket
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,7 +21,18 @@ from seqrec_dist.training.store import Store
 
 def work(job: Job, group: Group, link: Link) -> None:
     """Trains or resumes the run, then writes its model and its metrics."""
-    link = _LeaderSpeaks(link, group.leads)
+    try:
+        _work(job, group, _LeaderSpeaks(link, group.leads))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UserError(
+            f"A disk on {socket.gethostname()} is full ({error.strerror}). Earlier checkpoints are intact: "
+            "free some space and run the same command again."
+        ) from error
+
+
+def _work(job: Job, group: Group, link: Link) -> None:
     _check_storage(job, group)
     learner = Learner(job.settings, job.dataset.manifest.items, group)
     link.send(Note(_describe(job, learner, group)))
@@ -29,6 +41,10 @@ def work(job: Job, group: Group, link: Link) -> None:
         progress = checkpoints.resume(lambda text: link.send(Note(text)))
         if progress:
             link.send(Note(f"Resumed at step {progress.step:,}, after {progress.epochs} full epochs"))
+        elif (job.folder.model / saved_model.INDEX).is_file():
+            raise UserError(
+                f"{job.folder.root} has a model but no checkpoint to continue from. Choose another run.dir."
+            )
         else:
             learner.table.initialise(job.settings.run.seed)
         scorer, step = Loop(job, learner, checkpoints, progress or Progress(), link).run()

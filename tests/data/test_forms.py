@@ -26,7 +26,10 @@ def table(separator=",", header=("user_id", "item_id", "timestamp"), time=lambda
 def read(tmp_path, text, *arguments, name="log.csv"):
     content = text.encode()
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    return histories_of(prepared(tmp_path / name, *arguments))
+    before = (tmp_path / name).read_bytes()
+    histories = histories_of(prepared(tmp_path / name, *arguments))
+    assert (tmp_path / name).read_bytes() == before
+    return histories
 
 
 SAVED_WAYS = {
@@ -40,6 +43,9 @@ SAVED_WAYS = {
     "quoted_and_padded": table(", ", field='"{}"'),
     "bom": "\ufeff" + table(),
     "crlf": table().replace("\n", "\r\n"),
+    "mixed_line_ends": table().replace("\n", "\r\n", 2),
+    "lines_of_spaces": table().replace("\n", "\n  \n"),
+    "quoted_line_break": table().replace("\n", ',"a\nb"\n'),
     "no_last_newline": table().rstrip(),
     "title": "User and item report, 2024\n\n" + table(),
     "padded_title": "Export,,\n,,\n" + table(),
@@ -122,6 +128,8 @@ def test_rows_that_lack_a_field_are_counted(tmp_path):
         ("1 5 100\n1 7 101\n", r"data\.format"),
         ("user,item,time\n1,2,01/02/2024\n1,3,03/01/2024\n", r"day first or month first.*data\.time_format"),
         ("user,item,time\n1,2,100\n1,2,101\n1,3,soon\n", "'soon' in column time"),
+        ("user,item,time\n1,2,1700000000\n1,3,1600000000000\n", "mixes units of time"),
+        ("user,item,time\n1,2.34567E+11,1\n", "a spreadsheet rounded"),
         ("user,item,time\n1,2,\n1,3,\n1,4,5\n", "2 have no time"),
         ("user,item,time\n1,2,3\n1,2,4\n1,a,b,5\n", "Line: 4"),
         ("\0\1\2", "neither Parquet nor UTF-8"),

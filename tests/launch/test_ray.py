@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -100,7 +101,7 @@ def test_a_submitted_job_trains_with_half_of_the_table_on_each_worker(head, work
 
 
 def test_killed_hung_and_terminated_workers_are_restarted(head, workers, arguments, tmp_path):
-    arguments += ["train.epochs=40", "checkpoint.every_steps=3", "cluster.timeout_seconds=15", "cluster.max_restarts=3"]
+    arguments += ["train.epochs=40", "checkpoint.every_steps=3", "cluster.timeout_seconds=12", "cluster.max_restarts=3"]
     run = tmp_path / "run"
     with running(command(*arguments, f"run.dir={run}"), head.environment) as driver:
         harmed = set()
@@ -127,14 +128,41 @@ def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):
     assert done.stdout.count("Training sasrec") == 1
 
 
-def test_a_cluster_that_is_too_small_says_so_unless_fewer_workers_will_do(head, arguments, tmp_path):
-    arguments += [f"run.dir={tmp_path}", "cluster.workers=5"]
-    done = run_command(*arguments, "cluster.wait_seconds=1", env=head.environment)
+def test_a_cluster_that_is_too_small_says_so(head, arguments, tmp_path):
+    arguments += [f"run.dir={tmp_path}", "cluster.workers=5", "cluster.wait_seconds=1"]
+    done = run_command(*arguments, env=head.environment)
     assert done.returncode == 1
     assert "needs 5 workers with 1 CPU each, and the cluster has room for 2" in done.stderr
-    done = run_command(*arguments, "cluster.min_workers=2", env=head.environment)
-    assert done.returncode == 0, done.stderr
-    assert "on 2 workers" in done.stdout
+
+
+def test_a_run_starts_small_and_saves_to_grow_when_a_node_joins(head, arguments, tmp_path):
+    arguments += [f"run.dir={tmp_path}", "cluster.threads=2", "cluster.min_workers=1", "train.epochs=100000"]
+    join = [RAY, "start", "--block", "--num-cpus=2", f"--address={head.environment['RAY_ADDRESS']}"]
+    join += ["--object-store-memory=100000000", f"--dashboard-agent-listen-port={free_port()}"]
+    with running(command(*arguments), head.environment) as driver:
+        assert any("on 1 worker" in line for line in driver.stdout)
+        with running(join, head.environment) as node:
+            last = next(line for line, following in pairwise(driver.stdout) if "Starting 2 workers" in following)
+            resumed = next(line for line in driver.stdout if "Resumed" in line)
+            assert int(resumed.split()[-3]) >= int(last.split()[1]), "no finished epoch was lost"
+            driver.terminate()
+            driver.communicate()
+            node.terminate()
+            node.communicate()
+
+
+def test_partitions_prepared_as_ray_tasks_equal_local_ones(head, small_log, tmp_path):
+    code = "import sys; from seqrec_dist.data import build; build.PARTITION_EVENTS = 200\n"
+    code += "from seqrec_dist.prepare import prepare; print(prepare(*sys.argv[1:]).manifest.fingerprint)"
+    on_ray, local = (
+        subprocess.check_output(
+            [sys.executable, "-c", code, f"data.path={small_log}", f"out={tmp_path / name}"], env=environment, text=True
+        )
+        for name, environment in (("ray", head.environment), ("local", None))
+    )
+    assert "as Ray tasks" in on_ray
+    assert "as Ray tasks" not in local
+    assert on_ray.split()[-1] == local.split()[-1]
 
 
 def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path):
