@@ -29,8 +29,8 @@ def _import_deepspeed(device: torch.device) -> Any:
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")  # ZeRO's calls
     import deepspeed
 
-    # Otherwise the first run on a CPU compiles this for over a minute, and needs a compiler to do it.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Otherwise DeepSpeed probes the compilers at each start, and the first run on a CPU compiles this for a minute.
+    vars(deepspeed.ops).setdefault("__compatible_ops__", {})["deepspeed_shm_comm"] = False
     return deepspeed
 
 
