@@ -11,64 +11,24 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from peer import grow_catalog, replay, replay_python
 
-from seqrec_dist.config import load_settings
-from seqrec_dist.data.dataset import Dataset, Reader
+from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.prepare import prepare
 
-PEERS = Path(__file__).parent / "peers"
 
-
-def replay_python() -> Path:
-    venv = PEERS / ".venv-replay"
-    if not (venv / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        for requirement in (f"torch=={version('torch').split('+')[0]}", "replay-rec[torch]==0.22.*"):
-            subprocess.run([venv / "bin/pip", "install", "--quiet", requirement], check=True)
-        (venv / "ready").touch()
-    return venv / "bin/python"
-
-
-def grow_catalog(dataset: Dataset, items: int, log: Path) -> None:
-    """The same histories, plus a one-event user for each new item."""
-    histories = pa.concat_arrays(
-        [pq.read_table((dataset.folder / part.file).path)["items"].combine_chunks() for part in dataset.manifest.parts]
-    )
-    new = np.arange(dataset.manifest.items, items)
-    users = np.concatenate([pc.list_parent_indices(histories), len(histories) + new])
-    pq.write_table(pa.table({"user": users, "item": np.concatenate([histories.flatten(), new])}), log)
-
-
-def ours(dataset: Dataset, recipe: str, epochs: int, threads: int, scratch: Path) -> tuple[list[float], int]:
-    with TemporaryDirectory(dir=scratch) as run:
+def ours(dataset: Dataset, recipe: str, epochs: int, threads: int) -> dict[str, Any]:
+    with TemporaryDirectory() as run:
         settings = [f"data.path={dataset.folder}", f"run.dir={run}", f"train.epochs={epochs}", "eval.max_users=100"]
         settings += [f"cluster.threads={threads}", "cluster.device=cpu", "train.precision=fp32"]
         subprocess.run([sys.executable, "-m", "seqrec_dist.train", recipe, *settings], check=True, capture_output=True)
         history = [json.loads(line) for line in Path(run, "history.jsonl").read_text().splitlines()]
-    return [record["train_seconds"] for record in history], history[0]["targets"]
-
-
-def replay(
-    python: Path, dataset: Dataset, recipe: str, epochs: int, threads: int, scratch: Path
-) -> tuple[list[float], int]:
-    reader = Reader(dataset, "train")
-    histories = reader.take(np.arange(len(reader)))
-    training = histories.items.cut(0, histories.train_events)
-    np.savez(scratch / "training.npz", items=training.values, offsets=training.offsets, catalog=dataset.manifest.items)
-    settings = json.dumps(asdict(load_settings([recipe])) | {"epochs": epochs, "threads": threads})
-    output = subprocess.check_output([python, PEERS / "replay_epochs.py", scratch / "training.npz", settings])
-    result = json.loads(output.splitlines()[-1])
-    return result["seconds"], result["targets"]
+    return {"seconds": [record["train_seconds"] for record in history], "targets": history[0]["targets"]}
 
 
 def main() -> None:
@@ -87,19 +47,19 @@ def main() -> None:
         dataset = prepare(f"data.path={options.log}", f"out={scratch / 'data'}")
         grow_catalog(dataset, 1_000_000, scratch / "grown.parquet")
         grown = prepare(f"data.path={scratch / 'grown.parquet'}", f"out={scratch / 'grown'}")
-        common = (options.recipe, 2, options.cores, scratch)
+        common = (options.recipe, 2, options.cores)
         contestants = {
             "seqrec_dist": lambda: ours(dataset, *common),
             "seqrec_dist, 1M items": lambda: ours(grown, *common),
-            "RePlay": lambda: replay(peer, dataset, *common),
+            "RePlay": lambda: replay(peer, "train", dataset, *common),
         }
         seconds: dict[str, list[float]] = {name: [] for name in contestants}
         targets = set()
         for _ in range(options.rounds):
             for name, run in contestants.items():
-                times, count = run()
-                seconds[name] += times
-                targets.add(count)
+                result = run()
+                seconds[name] += result["seconds"]
+                targets.add(result["targets"])
     if len(targets) > 1:
         sys.exit(f"The contestants trained on different numbers of targets: {targets}")
 

@@ -24,13 +24,13 @@ def write_log(file: Path, events: int, users: int, items: int) -> None:
     """Every user and item occurs, some far more often than others, and rows are in no order."""
 
     def skewed(count: int, salt: int) -> str:
-        return f"if(i < {count}, i, floor({count} * pow(hash(i, {salt}) / 2e19, 2))::BIGINT)"
+        return f"if(i < {count}, i, floor({count} * pow(hash(i + {salt * events}) / 2e19, 2))::BIGINT)"
 
     if not file.exists():
         query = f"""
             SELECT 'user-' || to_hex(hash({skewed(users, 1)})) AS user_id,
                 'item-' || to_hex(hash({skewed(items, 2)})) AS item_id,
-                1500000000 + (hash(i, 3) % 200000000)::BIGINT AS timestamp
+                1500000000 + (hash(i) % 200000000)::BIGINT AS timestamp
             FROM (SELECT range * 2654435761 % {events} AS i FROM range({events}))
         """
         duckdb.sql(query).write_parquet(f"{file}.draft")

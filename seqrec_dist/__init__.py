@@ -1,1 +1,34 @@
-"""Next-item recommenders, from a raw log to metrics, on one laptop or a Ray cluster."""
+"""Next-item recommenders, from a raw log to recommendations, on one laptop or a Ray cluster.
+
+run = seqrec_dist.fit(frame, model="dt4sr")
+model = seqrec_dist.load(run.dir)
+model.recommend([["item-a", "item-b"]], k=10)
+"""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # importing this package must stay quick, since every command does it
+    from seqrec_dist.serving.recommender import Recommender
+    from seqrec_dist.train import Run
+
+
+def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
+    """Trains on a pandas, Polars or Arrow table, or on the log at a path.
+
+    `arguments` are a recipe and `key=value` texts. A keyword is a section, as in `train={"epochs": 5}`; the name of a
+    model or loss, as in `model="dt4sr"`; or the last part of a key, as in `epochs=5`.
+    """
+    from seqrec_dist.config import spell_out
+    from seqrec_dist.train import train
+
+    return train(*arguments, f"data.path={log}" if isinstance(log, str | os.PathLike) else log, **spell_out(settings))
+
+
+def load(path: str | os.PathLike[str]) -> "Recommender":
+    """The model of a run, or in a model's folder, at a path or URI."""
+    from seqrec_dist.served import model_to_serve
+    from seqrec_dist.serving.recommender import Recommender
+    from seqrec_dist.storage import Location
+
+    return Recommender(model_to_serve(Location.parse(path)))

@@ -32,14 +32,12 @@ def help_text(verb: Callable[..., object], sections: Sequence[str]) -> str:
     lines = [
         f"usage: python -m seqrec_dist.{verb.__name__} [RECIPE] [key=value ...]\n",
         f"{(verb.__doc__ or '').splitlines()[0]}\n",
-        f"RECIPE is a YAML file or one of: {', '.join(recipe_names())}.\n",
+        "Defaults come from the run's config.yaml, except those of cluster.\n"
+        if "run.dir" in sections
+        else f"RECIPE is a YAML file or one of: {', '.join(recipe_names())}.\n",
     ]
     for entry in entries(Settings()):
-        if entry.key.partition(".")[0] in sections:
-            default = "null" if entry.value is None else str(entry.value).replace("'", "").replace(" ", "")
-            choices = f" One of: {', '.join(map(str, entry.option.choices))}." if entry.option.choices else ""
-            lines.append(f"  {entry.key}={default}")
-            lines += textwrap.wrap(
-                entry.option.meaning + choices, 100, initial_indent=" " * 6, subsequent_indent=" " * 6
-            )
+        if entry.key in sections or entry.key.partition(".")[0] in sections:
+            lines.append(f"  {entry.key}={entry.shown}")
+            lines += textwrap.wrap(entry.option.explained, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines)

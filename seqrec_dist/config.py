@@ -1,6 +1,7 @@
 """Composes every component's settings, and reads them from a recipe and `key=value` arguments."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
@@ -13,7 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.settings import ClusterSettings
-from seqrec_dist.options import Option, option
+from seqrec_dist.options import Option
+from seqrec_dist.serving.settings import ServingSettings
 from seqrec_dist.training.settings import WorkerSettings
 
 _PACKAGE = Path(__file__).parent
@@ -22,9 +24,8 @@ RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 @dataclass
-class Settings(WorkerSettings):
+class Settings(ServingSettings, WorkerSettings):
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
-    out: str | None = option(None, "Where prepare writes the dataset (path or URI).", free=True)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Entry:
     value: Any
     kind: Any
     option: Option
+
+    @property
+    def shown(self) -> str:
+        """The value as it would be typed."""
+        return "null" if self.value is None else str(self.value).lower().replace("'", "").replace(" ", "")
 
 
 def entries(settings: Any, prefix: str = "") -> Iterator[Entry]:
@@ -52,23 +58,31 @@ def recipe_names() -> list[str]:
 
 def load_settings(arguments: Sequence[str] = (), sections: Mapping[str, Any] | None = None) -> Settings:
     """The defaults, then a recipe, then `key=value` arguments, then nested `sections`. Later ones win."""
+    return compose(given_settings(arguments, sections or {}))
+
+
+def given_settings(arguments: Sequence[str], sections: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """The dotted keys and the values that the user gave, in order."""
     known = {entry.key: entry for entry in entries(Settings())}
     given: list[tuple[str, Any]] = []
     for index, argument in enumerate(map(str, arguments)):
         if assignment := re.fullmatch(r"([\w.+-]+)=(.*)", argument, re.DOTALL):
             given.append((assignment[1], _parse_value(assignment[1], assignment[2], known)))
         elif index == 0 and not argument.startswith("-"):
-            given += _flatten(_read_recipe(argument))
+            given += read_recipe(argument)
         else:
             raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
-    given += [(key, _literal(value)) for key, value in _flatten(sections or {})]
+    given += [(key, _literal(value)) for key, value in _flatten(sections)]
+    for key, _ in given:
+        _require_key(key, list(known))
+    return given
 
-    config = OmegaConf.structured(Settings)
+
+def compose(given: Sequence[tuple[str, Any]]) -> Settings:
+    """The defaults with these values in their place, checked."""
+    known, config = {entry.key: entry for entry in entries(Settings())}, OmegaConf.structured(Settings)
     for key, value in given:
-        if key not in known:
-            raise UserError(
-                f"There is no setting {key}. The nearest is {_nearest(key, list(known))}; --help lists all."
-            )
+        _require_key(key, list(known))
         try:
             if isinstance(known[key].value, list):
                 value = list(value) if isinstance(value, list | tuple) else [v.strip() for v in str(value).split(",")]
@@ -92,6 +106,15 @@ def split_table(arguments: Sequence[Any]) -> tuple[Any, list[str]]:
     if len(tables) > 1:
         raise UserError("Give one table at most, and settings as text or by keyword.")
     return next(iter(tables), None), [str(argument) for argument in arguments if isinstance(argument, str | Path)]
+
+
+def spell_out(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns `model="dt4sr"` into `model.name`, and `epochs=5` into `train.epochs`. Other keywords stay."""
+    keys, spelled = [entry.key for entry in entries(Settings())], {}
+    for word, value in keywords.items():
+        matches = [key for key in keys if key == f"{word}.name" or key.endswith(f".{word}")]
+        spelled[matches[0] if len(matches) == 1 and not isinstance(value, Mapping) else word] = value
+    return spelled
 
 
 def to_yaml(settings: Settings) -> str:
@@ -118,7 +141,7 @@ def _literal(value: Any) -> Any:
     return value
 
 
-def _read_recipe(name: str) -> Any:
+def read_recipe(name: str) -> list[tuple[str, Any]]:
     from seqrec_dist.storage import Location  # pyarrow is slow to import, and --help needs none of it
 
     file = Location.parse(name)
@@ -134,15 +157,22 @@ def _read_recipe(name: str) -> Any:
         raise UserError(f"The recipe {name} is not YAML with settings in it: {error}") from error
     if not isinstance(content, dict) or (len(content) == 1 and None in content.values()):
         raise UserError(f"The recipe {name} does not hold settings. To train on a log, give it as data.path={name}.")
-    return content
+    return list(_flatten(content))
 
 
 def _flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in nested.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
+        elif key in ("allow", "deny") and isinstance(value, list | tuple | set):
+            yield f"{prefix}{key}", json.dumps(list(map(str, value)), ensure_ascii=False)
         else:
             yield f"{prefix}{key}", value
+
+
+def _require_key(key: str, keys: list[str]) -> None:
+    if key not in keys:
+        raise UserError(f"There is no setting {key}. The nearest is {_nearest(key, keys)}; --help lists all.")
 
 
 def _nearest(key: str, keys: list[str]) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.integer[Any]]
 
 
-def offsets_of(lengths: Ints) -> Ints:
+def offsets_of(lengths: Ints | NDArray[np.bool_]) -> Ints:
     """Where each list starts, and after them the total: [lists] -> [lists + 1]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
@@ -61,6 +61,14 @@ class Jagged:
         """Each list's values from its entry in `starts` to its entry in `stops`."""
         lengths = stops - starts
         return type(self)(self.values[ranges(self.offsets[:-1] + starts, lengths)], offsets_of(lengths))
+
+    def where(self, kept: NDArray[np.bool_]) -> Self:
+        return type(self)(self.values[kept], offsets_of(kept)[self.offsets])
+
+    def or_else(self, value: int) -> Self:
+        """With `value` in each list that is empty."""
+        values = np.insert(self.values, self.offsets[:-1][self.lengths == 0], value)
+        return type(self)(values, offsets_of(np.maximum(self.lengths, 1)))
 
     def distinct(self) -> Self:
         """Each list sorted and without repeats. Values must lie in [0, 2**32)."""

@@ -17,6 +17,10 @@ class Option:
     # Whether the setting may differ when a run is resumed.
     free: bool = False
 
+    @property
+    def explained(self) -> str:
+        return self.meaning + (f" One of: {', '.join(map(str, self.choices))}." if self.choices else "")
+
     def unmet(self, value: Any) -> str | None:
         """The requirement that `value` fails, as the end of "it must be ...", if any."""
         if self.choices and value not in self.choices:

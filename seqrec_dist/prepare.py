@@ -24,14 +24,14 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     from seqrec_dist.data.build import prepare_log
     from seqrec_dist.data.dataset import is_prepared
     from seqrec_dist.data.source import find_source
-    from seqrec_dist.launch.tasks import run_tasks
+    from seqrec_dist.launch.partitions import run_tasks
     from seqrec_dist.report.summary import describe_dataset
     from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.runs import lasting_location
+    from seqrec_dist.storage import Location
 
     if is_prepared(settings.data.path):
         raise UserError(f"{settings.data.path} is a prepared dataset already. Give its raw log as data.path.")
-    say, out = Terminal().say, lasting_location("out", settings.out)
+    say, out = Terminal().say, Location.lasting("out", settings.out)
     dataset = prepare_log(find_source(settings.data.path, table, say), settings.data, out, run_tasks, say)
     say(describe_dataset(dataset.manifest))
     say(f"Dataset: {dataset.folder}")

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from seqrec_dist.config import Settings, entries, to_yaml
@@ -15,7 +15,8 @@ from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.data.source import Source, find_source
 from seqrec_dist.errors import UserError
-from seqrec_dist.launch.tasks import run_tasks
+from seqrec_dist.launch.partitions import run_tasks
+from seqrec_dist.serving.model_index import INDEX, SavedModel
 from seqrec_dist.storage import Location, read_versioned
 from seqrec_dist.training.job import Job, RunFolder
 from seqrec_dist.training.lease import hold_lease
@@ -45,36 +46,33 @@ class OpenRun:
     @property
     def finished(self) -> bool:
         folder = self.job.folder
-        whole = folder.metrics.is_file() and (folder.model / "model.json").is_file()
+        whole = folder.metrics.is_file() and (folder.model / INDEX).is_file()
         return self.identity.get("finished") == self._goal and whole
 
     def start(self, settings: Settings) -> None:
-        self.job.folder.identity.write_json(self.identity | {"finished": None})
+        self.job.folder.identity.write_json(self.identity | {"finished": None, "refit": None})
         self.job.folder.config.write(to_yaml(settings))
 
-    def finish(self) -> None:
-        self.job.folder.identity.write_json(self.identity | {"finished": self._goal})
-
-
-def lasting_location(key: str, path: str) -> Location:
-    """Refuses a place that Ray deletes after the job, where a relative path under `--working-dir` would lead."""
-    place = Location.parse(path)
-    if place.is_local and "/runtime_resources/working_dir_files/" in place.path:
-        raise UserError(f"{key}={path} lies in the Ray job's temporary folder. Give an absolute path or a URI.")
-    return place
+    def finish(self, refit: str | None = None) -> None:
+        """`refit` is the folder, within this run, of the run whose model is served in place of this one's."""
+        self.job.folder.identity.write_json(self.identity | {"finished": self._goal, "refit": refit})
 
 
 @contextmanager
 def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) -> Iterator[OpenRun]:
     """Holds the run's lease, prepares a raw log into it, and fills in the `settings` that were left open."""
     data = _find_data(settings, table, say)
+    if settings.train.refit and (isinstance(data, Dataset) or settings.data.split == "none"):
+        raise UserError("train.refit needs the raw log as data.path, and a data.split that holds events out.")
+    if settings.train.init_from:
+        settings.train.init_from = str(Location.parse(settings.train.init_from))
     source = data.manifest.source if isinstance(data, Dataset) else data.digest
     fixed = {entry.key: entry.value for entry in entries(settings) if not entry.option.free}
     if settings.run.dir is None:
         name = re.sub(r"[^\w-]+", "-", (data.folder if isinstance(data, Dataset) else data).name.split(".")[0])
         digest = hashlib.sha256(json.dumps([source, fixed]).encode()).hexdigest()[:10]
         settings.run.dir = f"~/seqrec_runs/{name}-{digest}"
-    folder = RunFolder(lasting_location("run.dir", settings.run.dir))
+    folder = RunFolder(Location.lasting("run.dir", settings.run.dir))
     settings.run.dir = str(folder.root)
     _refuse_foreign(folder)
     say(f"Run: {folder.root}")
@@ -95,6 +93,8 @@ def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) 
                 f"No user has two training events, so there is no next item to learn. The log has "
                 f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
             )
+        if settings.train.init_from and not earlier:
+            _check_warm_start(settings, dataset, say)
         resolved = earlier["resolved"] if earlier else _resolve(settings, dataset)
         settings.eval.max_users, settings.eval.exclude_seen = resolved["eval.max_users"], resolved["eval.exclude_seen"]
         identity = {"source": source, "dataset": dataset.manifest.fingerprint, "settings": fixed, "resolved": resolved}
@@ -122,7 +122,7 @@ def _find_data(settings: Settings, table: Any, say: Callable[[str], None]) -> Da
 def _refuse_foreign(folder: RunFolder) -> None:
     if folder.root.is_file():
         raise UserError(f"run.dir={folder.root} is a file. Choose a folder.")
-    ours = {folder.config, folder.data, folder.checkpoints, folder.history, folder.metrics, folder.model}
+    ours = {folder.config, folder.data, folder.checkpoints, folder.history, folder.metrics, folder.model, folder.report}
     if not folder.identity.is_file() and (clashes := ours & set(folder.root.children())):
         raise UserError(f"{folder.root} is not a run, but holds {min(clashes).name}. Choose an empty or new run.dir.")
 
@@ -149,6 +149,19 @@ def _refuse_change(folder: RunFolder, earlier: dict[str, Any], fixed: dict[str, 
             f"{folder.root} holds a run that differs from this one: {'; '.join(changes)}. Choose another run.dir, "
             f"or resume with the run's own settings by giving {folder.config} as the recipe."
         )
+
+
+def _check_warm_start(settings: Settings, dataset: Dataset, say: Callable[[str], None]) -> None:
+    """It starts from the model that validation chose, since a refitted one has trained on every held-out event."""
+    saved = SavedModel.open(RunFolder(Location.parse(str(settings.train.init_from))).model)
+    ours, theirs = asdict(settings.model), asdict(saved.model)
+    if differing := [
+        f"model.{key}={value}" for key, value in theirs.items() if key != "dropout" and ours[key] != value
+    ]:
+        raise UserError(f"The model of train.init_from has other settings. Add: {' '.join(differing)}")
+    saved.refuse_known_targets(dataset)
+    if saved.origin.split == "time" and settings.data.split == "leave_one_out":
+        say("The earlier model trained on the validation targets of users with no newer event, but on no test target")
 
 
 def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:

@@ -48,6 +48,14 @@ class Location:
             raise UserError("A URI holds a password, which would be printed and saved. Put it in the environment.")
         return cls((uri.netloc + uri.path).rstrip("/"), uri.scheme, uri.query and f"?{uri.query}")
 
+    @classmethod
+    def lasting(cls, key: str, text: str) -> Self:
+        """Refuses a place that Ray deletes after the job, where a relative path under `--working-dir` would lead."""
+        place = cls.parse(text)
+        if place.is_local and "/runtime_resources/working_dir_files/" in place.path:
+            raise UserError(f"{key}={text} lies in the Ray job's temporary folder. Give an absolute path or a URI.")
+        return place
+
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}{self.query}" if self.scheme else self.path
 

@@ -1,10 +1,12 @@
 """`python -m seqrec_dist.train [RECIPE] [key=value ...]`"""
 
-from dataclasses import dataclass
+import copy
+import json
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import load_settings, split_table
+from seqrec_dist.config import Settings, load_settings, split_table, to_yaml
 from seqrec_dist.errors import UserError
 
 
@@ -24,27 +26,52 @@ def train(*arguments: Any, **sections: Any) -> Run:
     settings = load_settings(words, sections)
     if settings.out:
         raise UserError("train does not take out. A run is written to run.dir.")
+    return _train(settings, table)
+
+
+def _train(settings: Settings, table: Any) -> Run:
     # Imported here so that --help and a mistyped setting answer at once.
+    from seqrec_dist.launch.launcher import launch
+    from seqrec_dist.launch.task import Task
+    from seqrec_dist.report.page import render_page
     from seqrec_dist.report.summary import describe_dataset, describe_evaluation
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.runs import open_run
 
-    with Terminal(settings.eval.metric) as terminal, open_run(settings, terminal.say, table) as run:
-        folder = run.job.folder
-        if run.finished:
+    as_given, terminal = copy.deepcopy(settings), Terminal(settings.eval.metric)
+    with open_run(settings, terminal.say, table) as run:
+        folder, summary = run.job.folder, describe_dataset(run.job.dataset.manifest)
+        if finished := run.finished:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")
         else:
-            terminal.say(describe_dataset(run.job.dataset.manifest))
-            terminal.say(describe_evaluation(run.job.dataset, settings.eval))
-            from seqrec_dist.launch.launcher import launch
-
+            terminal.say(f"{summary}\n{describe_evaluation(run.job.dataset, settings.eval)}")
             run.start(settings)
-            launch(run.job, settings.cluster, terminal.show)
+            with terminal:
+                launch(
+                    Task("seqrec_dist.training.worker:work", run.job), settings.cluster, terminal.show, stoppable=True
+                )
+        metrics, history = folder.metrics.read_json(), list(map(json.loads, folder.history.read().splitlines()))
+        if not finished:
+            title = f"{settings.model.name}: {folder.root.name}"
+            folder.report.write(render_page(title, settings.eval.metric, metrics, history, summary, to_yaml(settings)))
             run.finish()
-        metrics = folder.metrics.read_json()
-    terminal.metrics(metrics)
-    terminal.say(f"Model: {folder.model}")
+        terminal.metrics(metrics)
+        terminal.say(f"Model: {folder.model}\nReport: {folder.report}")
+        if settings.train.refit:
+            epochs = next(record["epoch"] for record in history if record["step"] == metrics["step"])
+            terminal.say(f"Refitting on all events for {epochs} epochs")
+            _train(_refit_settings(as_given, epochs, str(folder.root / f"refit-{epochs}")), table)
+            run.finish(f"refit-{epochs}")
     return Run(str(folder.root), metrics)
+
+
+def _refit_settings(settings: Settings, epochs: int, folder: str) -> Settings:
+    return replace(
+        settings,
+        run=replace(settings.run, dir=folder),
+        data=replace(settings.data, split="none", cut=None),
+        train=replace(settings.train, epochs=epochs, max_steps=None, refit=False),
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+import seqrec_dist
+from seqrec_dist.data.synthetic import synthetic_log
 from tests.support import Workers, write_log
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -41,3 +43,17 @@ def small_log(tmp_path_factory):
     random = np.random.default_rng(0)
     histories = [random.choice(41, random.integers(1, 15), replace=False).tolist() for _ in range(90)]
     return write_log(tmp_path_factory.mktemp("log") / "small.csv", histories)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with `log.csv`, in which users repeat no item, and a run on it for each model."""
+    folder = tmp_path_factory.mktemp("trained")
+    log = synthetic_log(users=300, items=150, mean_length=8).to_pandas().drop_duplicates(["user_id", "item_id"])
+    log.assign(user_id="u" + log.user_id.astype(str), item_id="i" + log.item_id.astype(str)).to_csv(
+        folder / "log.csv", index=False
+    )
+    for name in ("sasrec", "dt4sr"):
+        settings = {"model": name, "dim": 16, "heads": 2, "max_len": 6, "epochs": 12, "lr": 0.01, "dir": folder / name}
+        seqrec_dist.fit(folder / "log.csv", **settings)
+    return folder

@@ -40,7 +40,7 @@ def prepared(log, *arguments):
 
 
 def item_ids(dataset):
-    return pq.read_table(dataset.items_file.path)["item_id"].to_pylist()
+    return pq.read_table(dataset.catalog.file.path)["item_id"].to_pylist()
 
 
 def stored_users(dataset):
@@ -127,6 +127,10 @@ def _work(group, job, stop_at):
     return "\n".join(link.notes)
 
 
+def _task(group, task):
+    return task.run(group, Recorder())
+
+
 class Workers:
     """Groups of processes joined by gloo. They are started once, since importing torch and DeepSpeed is slow."""
 
@@ -152,6 +156,10 @@ class Workers:
         with open_run(settings, say=lambda text: None) as opened:
             opened.start(settings)
             return self.run(size, _work, opened.job, stop_at)[0]
+
+    def launch(self, size):
+        """Stands in for the launcher: runs a verb's task on these workers instead of Ray's."""
+        return lambda task, *_: self.run(size, _task, task)[0]
 
     def _end(self, pools):
         for pool in pools:

@@ -7,6 +7,8 @@ from seqrec_dist.config import Settings, entries, load_settings, recipe_names, t
 from seqrec_dist.errors import UserError
 from tests.support import run_command
 
+VERBS = ("prepare", "train", "evaluate", "recommend", "export")
+
 
 @pytest.mark.parametrize(
     ("argument", "message"),
@@ -71,10 +73,11 @@ def test_the_recipes_hold_the_papers_settings():
 
 
 def test_help_lists_every_key():
-    text = run_command("--help").stdout + run_command("--help", verb="prepare").stdout
+    text = "".join(run_command("--help", verb=verb).stdout for verb in VERBS)
     assert [entry.key for entry in entries(Settings()) if f"  {entry.key}=" not in text] == []
 
 
 def test_the_verbs_import_nothing_heavy_before_the_settings_are_read():
-    code = "import sys, seqrec_dist.train, seqrec_dist.prepare; print({'torch', 'ray', 'duckdb'} & set(sys.modules))"
+    code = "import sys, " + ", ".join(f"seqrec_dist.{verb}" for verb in VERBS)
+    code += "; print({'torch', 'ray', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

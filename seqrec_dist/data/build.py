@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqrec_dist.data import sql
-from seqrec_dist.data.dataset import MANIFEST, UNKNOWN_ITEM, Dataset, Manifest
+from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
 from seqrec_dist.data.events import read_events
 from seqrec_dist.data.partition import Partition, Written, write_partition
 from seqrec_dist.data.selection import select_events, ties_follow_item_ids
@@ -89,7 +90,7 @@ def _build(
         for number, folder in enumerate(folders)
     )
     step("Writing the histories")
-    parts, digest = [], hashlib.sha256()
+    parts, digest, train_ends = [], hashlib.sha256(), []
     train_counts, totals, lengths = np.zeros(catalog, np.int64), Counter[str](), Counter[int]()
     results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
     for done, written in enumerate(results, 1):
@@ -100,6 +101,7 @@ def _build(
         train_counts[written.items] += written.train_counts
         totals += written.totals
         lengths += written.lengths
+        train_ends += [] if written.train_until is None else [written.train_until]
         if done * 10 // count > (done - 1) * 10 // count:
             step(f"  {done / count:.0%}")
     digest.update(_write_items(scratch / "items.parquet", train_counts, build / "items.parquet"))
@@ -119,6 +121,8 @@ def _build(
         repeat_share=totals["repeats"] / totals["train_events"],
         tied_share=totals["tied"] / (kept + totals["beyond_target"]),
         new_targets=totals["new_targets"],
+        cut=selection.cut,
+        train_until=max(train_ends, default=None),
         ties=ties,
         dropped={reason: rows for reason, rows in dropped.items() if rows},
         columns=asdict(events.columns),

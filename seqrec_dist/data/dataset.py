@@ -1,22 +1,20 @@
 """A prepared dataset: its manifest, its items, and its users' histories by row number."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from seqrec_dist.data.catalog import Catalog
+from seqrec_dist.data.parquet import open_parquet
 from seqrec_dist.errors import UserError
 from seqrec_dist.jagged import Ints, Jagged, offsets_of
 from seqrec_dist.storage import Location, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-# Stands for a test target that nobody had before the time cut.
-UNKNOWN_ITEM = -1
 Split = Literal["train", "valid", "test"]
 
 
@@ -45,6 +43,8 @@ class Manifest:
     repeat_share: float  # of training events, those whose item the user had before
     tied_share: float  # of events, those at the same time as the user's previous one
     new_targets: int  # test targets that are UNKNOWN_ITEM
+    cut: int | None  # this and the next are in nanoseconds
+    train_until: int | None
     ties: str
     dropped: dict[str, int]
     columns: dict[str, str | None]
@@ -73,29 +73,23 @@ class Dataset:
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / MANIFEST} is not a prepared dataset's manifest ({error}).") from error
 
-    def parts(self, split: Split) -> list[Part]:
+    def parts(self, split: Split | None) -> list[Part]:
+        """For no split, every user once: a time cut stores those who return after it a second time."""
+        if split is None:
+            return [part for part in self.manifest.parts if part.splits != ["test"]]
         return [part for part in self.manifest.parts if split in part.splits]
 
     def users(self, split: Split) -> int:
         return sum(part.users for part in self.parts(split))
 
     @property
-    def items_file(self) -> Location:
-        return self.folder / self.manifest.items_file
+    def catalog(self) -> Catalog:
+        return Catalog(self.folder / self.manifest.items_file, self.manifest.items)
 
     def missing_files(self) -> list[Location]:
-        present = set(self.items_file.parent.files())
-        wanted = [self.items_file, *(self.folder / part.file for part in self.manifest.parts)]
+        present = set(self.catalog.file.parent.files())
+        wanted = [self.catalog.file, *(self.folder / part.file for part in self.manifest.parts)]
         return [file for file in wanted if file not in present]
-
-    def train_counts(self, items: range) -> Ints:
-        """How often each of these items occurs in training."""
-        with _parquet(self.items_file) as file:
-            starts = offsets_of(np.array([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]))
-            groups = np.flatnonzero((starts[:-1] < items.stop) & (starts[1:] > items.start))
-            counts = file.read_row_groups(groups.tolist(), ["train_count"]).column(0)
-        first = starts[groups[0]] if len(groups) else items.start
-        return np.asarray(counts.slice(items.start - first, len(items)).to_numpy())
 
 
 def is_prepared(path: str | None) -> bool:
@@ -111,12 +105,14 @@ class Histories:
 
     items: Jagged
     train_events: Ints
+    user_ids: pa.Array | None = None
 
 
 class Reader:
-    """Reads the users who have a target in one split. They are numbered from 0, part after part."""
+    """Reads the users who have a target in one split, or all with their ids. They are numbered from 0, part by part."""
 
-    def __init__(self, dataset: Dataset, split: Split) -> None:
+    def __init__(self, dataset: Dataset, split: Split | None) -> None:
+        self._columns = ["items", "train_events", *([] if split else ["user_id"])]
         self._folder = dataset.folder
         self.parts = dataset.parts(split)
         sizes = [np.diff([*range(0, part.users, part.group_rows), part.users]) for part in self.parts]
@@ -141,12 +137,13 @@ class Reader:
         rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
         taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
         items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64))
-        return Histories(items, taken["train_events"].to_numpy().astype(np.int64))
+        ids = taken["user_id"] if "user_id" in self._columns else None
+        return Histories(items, taken["train_events"].to_numpy().astype(np.int64), ids)
 
     def train_events(self) -> Iterator[Ints]:
         """Each user's number of training events, a part at a time."""
         for part in self.parts:
-            with _parquet(self._folder / part.file) as file:
+            with open_parquet(self._folder / part.file) as file:
                 column = file.read(["train_events"]).column(0)
             yield column.to_numpy()
 
@@ -154,22 +151,11 @@ class Reader:
         part_of = np.searchsorted(self._first_groups, groups, side="right") - 1
         for part in np.unique(part_of).tolist():
             wanted = groups[part_of == part]
-            with _parquet(self._folder / self.parts[part].file) as file:
+            with open_parquet(self._folder / self.parts[part].file) as file:
                 numbers = (wanted - self._first_groups[part]).tolist()
-                table = file.read_row_groups(numbers, ["items", "train_events"], use_threads=False)
+                table = file.read_row_groups(numbers, self._columns, use_threads=False)
             (rows,) = table.combine_chunks().to_batches()
             sizes = self.group_starts[wanted + 1] - self.group_starts[wanted]
             for group, start, size in zip(wanted.tolist(), offsets_of(sizes).tolist(), sizes.tolist(), strict=False):
                 # A copy, since a slice would keep every group of this read in memory.
                 self._held[group] = pa.concat_batches([rows.slice(start, size)])
-
-
-@contextmanager
-def _parquet(file: Location) -> Iterator[pq.ParquetFile]:
-    try:
-        with file.open() as stream:
-            yield pq.ParquetFile(stream, pre_buffer=not file.is_local, page_checksum_verification=True)
-    except (pa.ArrowInvalid, OSError) as error:
-        if isinstance(error, OSError) and not file.is_local:
-            raise  # may be the network, which deserves a retry
-        raise UserError(f"{file} is damaged or missing ({str(error).strip()}). Prepare the dataset again.") from error

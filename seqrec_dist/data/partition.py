@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from seqrec_dist.data import sql
-from seqrec_dist.data.dataset import UNKNOWN_ITEM, Part, Split
+from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.dataset import Part, Split
 from seqrec_dist.errors import UserError
 from seqrec_dist.jagged import Ints, Jagged, offsets_of, ranges
 
@@ -44,6 +45,7 @@ class Written:
     train_counts: Ints
     totals: Counter[str]
     lengths: Counter[int]
+    train_until: int | None
 
 
 def write_partition(partition: Partition) -> Written:
@@ -93,7 +95,8 @@ def write_partition(partition: Partition) -> Written:
         tied=0 if times is None else int(np.count_nonzero((np.diff(times) == 0) & (np.diff(histories.owners) == 0))),
     )
     lengths = zip(*(array.tolist() for array in np.unique(known + returning, return_counts=True)), strict=True)
-    return Written(written, *np.unique(training.values, return_counts=True), totals, Counter(dict(lengths)))
+    until = None if times is None else int(times[histories.offsets[:-1] + train_events - 1].max())
+    return Written(written, *np.unique(training.values, return_counts=True), totals, Counter(dict(lengths)), until)
 
 
 def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:

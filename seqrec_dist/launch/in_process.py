@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event as Flag
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,9 +13,8 @@ from seqrec_dist.collectives import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
+from seqrec_dist.launch.task import Task
 from seqrec_dist.report.events import Event
-from seqrec_dist.training.job import Job
-from seqrec_dist.training.worker import work
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ def lone_group(device: torch.device) -> Group:
     return Group.join(dist.HashStore(), 0, 1, device, "127.0.0.1", timedelta(minutes=30))
 
 
-def run(job: Job, cluster: ClusterSettings, show: Callable[[Event], None]) -> None:
+def run(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], stoppable: bool) -> Any:
     if cluster.device == "cuda" and not gpu_count(cluster):
         raise UserError("cluster.device=cuda, but PyTorch finds no GPU here. Leave it out to train on the CPU.")
     threads = torch.get_num_threads()
     torch.set_num_threads(cluster.threads or threads)
     try:
-        with stop_on_signal() as stop:
-            work(job, lone_group(torch.device("cuda:0" if gpu_count(cluster) else "cpu")), _DirectLink(show, stop))
+        with stop_on_signal(stoppable) as stop:
+            return task.run(
+                lone_group(torch.device("cuda:0" if gpu_count(cluster) else "cpu")), _DirectLink(show, stop)
+            )
     finally:
         torch.set_num_threads(threads)

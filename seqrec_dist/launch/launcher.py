@@ -1,15 +1,16 @@
 """Chooses between running the one worker in this process and launching workers through Ray."""
 
 from collections.abc import Callable
+from typing import Any
 
 from seqrec_dist.launch.ray_connection import cluster_in_reach, connect
 from seqrec_dist.launch.settings import ClusterSettings
+from seqrec_dist.launch.task import Task
 from seqrec_dist.report.events import Event
-from seqrec_dist.training.job import Job
 
 
-def launch(job: Job, cluster: ClusterSettings, show: Callable[[Event], None]) -> None:
-    """Returns when the run has its model and metrics.
+def launch(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], stoppable: bool = False) -> Any:
+    """Runs `task` on every worker, and returns what it gave on the leader. A `stoppable` one heeds stop requests.
 
     Torch and Ray each take a second or two to import, so each path imports only what it uses.
     """
@@ -18,10 +19,9 @@ def launch(job: Job, cluster: ClusterSettings, show: Callable[[Event], None]) ->
         from seqrec_dist.launch import in_process
 
         if cluster.workers or in_process.gpu_count(cluster) <= 1:
-            in_process.run(job, cluster, show)
-            return
+            return in_process.run(task, cluster, show, stoppable)
 
     with connect(cluster, in_reach):
         from seqrec_dist.launch.ray_driver import supervise
 
-        supervise(job, cluster, show, can_grow=in_reach)
+        return supervise(task, cluster, show, stoppable, can_grow=in_reach)

@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
+from seqrec_dist.launch.task import Task
 from seqrec_dist.report.events import Event, Note, Tick
-from seqrec_dist.training.job import Job
 
 POLL_SECONDS = 0.2
 # The leading worker counts as gone when it has not been in touch for this long.
@@ -46,7 +46,12 @@ class Failure:
     cause: str
 
 
-Message = Event | Failure | UserError | Stopped
+@dataclass(frozen=True)
+class Result:
+    value: Any
+
+
+Message = Event | Result | Failure | UserError | Stopped
 
 
 class Coordinator:
@@ -56,10 +61,10 @@ class Coordinator:
         self._messages: list[Message] = []
         self._heard, self._stop = float("-inf"), False
 
-    def fit(self, job: Job, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
+    def fit(self, task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
         from seqrec_dist.launch.ray_workers import fit  # keeps torch out of the driver
 
-        fit(job, cluster, workers, resources, ray.get_runtime_context().current_actor)
+        fit(task, cluster, workers, resources, ray.get_runtime_context().current_actor)
 
     def post(self, messages: list[Message]) -> bool:
         """Takes messages, and tells whether to stop."""
@@ -74,7 +79,9 @@ class Coordinator:
         return messages, time.monotonic() - self._heard < _SILENCE_SECONDS
 
 
-def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None], can_grow: bool) -> None:
+def supervise(
+    task: Task, cluster: ClusterSettings, show: Callable[[Event], None], stoppable: bool, can_grow: bool
+) -> Any:
     gpus = int(ray.cluster_resources().get("GPU", 0))
     on_gpu = cluster.device == "cuda" or (cluster.device == "auto" and gpus > 0)
     most = cluster.workers or max(gpus * on_gpu, cluster.min_workers or 1)
@@ -82,8 +89,8 @@ def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None],
     if not can_grow and plan.room() < plan.fewest:
         raise UserError(f"{_shortage(plan)} Lower cluster.workers, or set cluster.device=cpu.")
 
-    with stop_on_signal() as stop:
-        supervisor = _Supervisor(job, cluster, plan, show, stop)
+    with stop_on_signal(stoppable) as stop:
+        supervisor = _Supervisor(task, cluster, plan, show, stop)
         try:
             while not supervisor.run_at_size(plan.size()):
                 pass
@@ -91,6 +98,7 @@ def supervise(job: Job, cluster: ClusterSettings, show: Callable[[Event], None],
             if stop.is_set():
                 raise Stopped("Stopped together with Ray. The same command resumes the last checkpoint.") from error
             raise UserError(f"Ray failed. The same command resumes the last checkpoint.\n{error}") from error
+    return supervisor.result
 
 
 def _start_coordinator() -> Any:
@@ -114,12 +122,13 @@ class _Supervisor:
     """
 
     def __init__(
-        self, job: Job, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None], stop: Flag
+        self, task: Task, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None], stop: Flag
     ) -> None:
-        self._job, self._cluster, self._plan, self._show, self._stop = job, cluster, plan, show, stop
+        self._task, self._cluster, self._plan, self._show, self._stop = task, cluster, plan, show, stop
         self._furthest = self._restarts = 0
         self._idle_since = time.monotonic()
         self._said: set[str] = set()
+        self.result: Any = None
 
     def run_at_size(self, size: int) -> bool:
         """Tells whether the run is finished. If not, the cluster has changed and another size fits it better."""
@@ -128,7 +137,7 @@ class _Supervisor:
         with ExitStack() as cleanup:
             coordinator = _start_coordinator()
             cleanup.callback(ray.kill, coordinator)
-            fitting = coordinator.fit.remote(self._job, self._cluster, size, plan.resources)
+            fitting = coordinator.fit.remote(self._task, self._cluster, size, plan.resources)
             fitted, growing, demand = time.monotonic(), False, None
             while True:
                 done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
@@ -156,6 +165,9 @@ class _Supervisor:
     def _handle(self, message: Message) -> None:
         if isinstance(message, UserError | Stopped):
             raise message
+        if isinstance(message, Result):
+            self.result = message.value
+            return
         if isinstance(message, Failure):
             self._restarts += 1
             if self._restarts > self._cluster.max_restarts:

@@ -23,20 +23,20 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from seqrec_dist.collectives import CPU, Group
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_connection import REAL_HOME, usable_cores
-from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message
+from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Result
 from seqrec_dist.launch.settings import ClusterSettings
-from seqrec_dist.training.job import Job
+from seqrec_dist.launch.task import Task
 
 # Set in a worker process when it receives SIGTERM.
 _terminated = threading.Event()
 
 
-def fit(job: Job, cluster: ClusterSettings, workers: int, resources: dict[str, float], coordinator: Any) -> None:
+def fit(task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float], coordinator: Any) -> None:
     on_gpu = "GPU" in resources
     # Ray Train wants storage, but the workers own the checkpoints and put nothing there.
     with TemporaryDirectory(prefix="seqrec-train-") as unused:
         TorchTrainer(
-            partial(_worker, job, cluster, on_gpu, coordinator),
+            partial(_worker, task, cluster, on_gpu, coordinator),
             torch_config=_Config(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
@@ -100,7 +100,8 @@ class _Link:
             self._thread.start()
 
     def send(self, event: Message) -> None:
-        self._outbox.append(event)
+        if self._thread or isinstance(event, UserError):
+            self._outbox.append(event)
 
     def stop_requested(self) -> bool:
         return self._driver_stops or _terminated.is_set()
@@ -121,20 +122,15 @@ class _Link:
             self._thread.join()
 
 
-def _worker(job: Job, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
-    from seqrec_dist.training.worker import work  # the coordinator and Ray's controller need none of what this imports
-
+def _worker(task: Task, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
     context = ray.train.get_context()
     node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     cores = min(int(node["Resources"]["CPU"]), usable_cores())
     torch.set_num_threads(cluster.threads or max(cores // context.get_local_world_size(), 1))
     link = _Link(coordinator, leads=context.get_world_rank() == 0)
     try:
-        work(
-            job,
-            _join(context.get_world_rank(), context.get_world_size(), get_device() if on_gpu else CPU, cluster),
-            link,
-        )
+        group = _join(context.get_world_rank(), context.get_world_size(), get_device() if on_gpu else CPU, cluster)
+        link.send(Result(task.run(group, link)))
     except UserError as error:
         link.send(error)  # the driver ends the run, so Ray does not retry it
     except Stopped as stopped:

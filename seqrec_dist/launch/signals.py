@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def stop_on_signal() -> Iterator[threading.Event]:
+def stop_on_signal(wanted: bool) -> Iterator[threading.Event]:
     """A second Ctrl-C interrupts at once. Only the main thread can take signals, so elsewhere none is caught."""
     stop = threading.Event()
 
@@ -16,7 +16,9 @@ def stop_on_signal() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    numbers = (
+        (signal.SIGTERM, signal.SIGINT) if wanted and threading.current_thread() is threading.main_thread() else ()
+    )
     before = {number: signal.signal(number, request) for number in numbers}
     try:
         yield stop

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrec_dist.batch import Packing
+from seqrec_dist.errors import UserError
 from seqrec_dist.models.dropout import Dropout
 from seqrec_dist.models.settings import MODELS, ModelSettings
 
@@ -39,6 +40,14 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def keys(self, rows: Tensor) -> Tensor:
         """Each item's key, from its row alone: [items, table_width] -> [items, query_width]."""
+
+    @abstractmethod
+    def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Items as queries and as keys, whose inner product tells how alike two items are."""
+
+    def variances(self, queries: Tensor) -> Tensor:
+        """The variance in each dimension of the Gaussians that these queries stand for."""
+        raise UserError(f"{self.settings.name} has no uncertainty. Train with model.name=dt4sr for that.")
 
 
 def build_model(settings: ModelSettings, seed: int = 0) -> Model:

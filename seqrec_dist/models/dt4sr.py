@@ -28,12 +28,21 @@ class DT4SR(Model):
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
         mean, covariance = rows.chunk(2, dim=1)
         bias = attention_bias(packing)
-        z, norm = _gaussian(self.mean(mean, packing, bias), self.covariance(covariance, packing, bias))
-        return torch.cat([2 * z, -norm, torch.ones_like(norm)], dim=1)
+        return _query(*_gaussian(self.mean(mean, packing, bias), self.covariance(covariance, packing, bias)))
 
     def keys(self, rows: Tensor) -> Tensor:
         z, norm = _gaussian(*rows.chunk(2, dim=1))
         return torch.cat([z, torch.ones_like(norm), -norm], dim=1)
+
+    def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return _query(*_gaussian(*rows.chunk(2, dim=1))), self.keys(rows)
+
+    def variances(self, queries: Tensor) -> Tensor:
+        return (queries[:, self.settings.dim : 2 * self.settings.dim] / 2).square()
+
+
+def _query(z: Tensor, norm: Tensor) -> Tensor:
+    return torch.cat([2 * z, -norm, torch.ones_like(norm)], dim=1)
 
 
 def _gaussian(mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,3 +25,6 @@ class SASRec(Model):
 
     def keys(self, rows: Tensor) -> Tensor:
         return F.normalize(rows) if self.settings.temperature else rows
+
+    def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return F.normalize(rows), F.normalize(rows)

@@ -1,7 +1,10 @@
 """The causal Transformer of Kang and McAuley (2018), over packed rows."""
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -19,13 +22,16 @@ def attention_bias(packing: Packing) -> Tensor:
     return torch.where(packing.visible(), 0.0, -math.inf).unsqueeze(1)
 
 
+def _attention_weights(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
+    return torch.add(bias, q @ k.mT, alpha=q.shape[-1] ** -0.5).softmax(-1)
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout: Dropout) -> Tensor:
     """Scaled dot-product attention. q, k, v and the result are [rows, heads, length, head_width]."""
     bias = bias.to(q.dtype)
     if q.is_cpu and dropout.active:
         # The fused CPU kernel has no dropout, and its fallback draws slow masks.
-        scores = torch.add(bias, q @ k.mT, alpha=q.shape[-1] ** -0.5)
-        return dropout(scores.softmax(-1)) @ v
+        return dropout(_attention_weights(q, k, bias)) @ v
     return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout.rate if dropout.active else 0.0)
 
 
@@ -49,12 +55,18 @@ class Block(nn.Module):
         for linear in (self.qkv, self.hidden, self.output):
             nn.init.zeros_(linear.bias)
 
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        """x and the result: [rows * length, dim]."""
+    def project(self, x: Tensor, length: int) -> list[Tensor]:
+        """q, k and v, each [rows, heads, length, head_width]."""
         qkv = self.qkv(self.attention_norm(x))
         if self.qkv_activation:
             qkv = self.qkv_activation(qkv)
-        q, k, v = (part.transpose(1, 2) for part in qkv.view(len(bias), bias.shape[-1], 3, self.heads, -1).unbind(2))
+        return [
+            part.transpose(1, 2) for part in qkv.view(-1, length, 3, self.heads, x.shape[1] // self.heads).unbind(2)
+        ]
+
+    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
+        """x and the result: [rows * length, dim]."""
+        q, k, v = self.project(x, bias.shape[-1])
         x = x + attend(q, k, v, bias, self.dropout).transpose(1, 2).reshape(x.shape)
         hidden = self.dropout(self.activation(self.hidden(self.feed_forward_norm(x))))
         return x + self.dropout(self.output(hidden))
@@ -86,3 +98,20 @@ class Transformer(nn.Module):
         for block in self.blocks:
             x = block(x, bias)
         return self.norm(x).index_select(0, packing.slots).float()
+
+
+@contextmanager
+def recorded_attention(model: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Fills in each block's attention weights, [rows, heads, query, key], for a forward pass of this thread."""
+    weights, thread = {}, threading.get_ident()
+
+    def record(name: str, block: Block, inputs: tuple[Tensor, Tensor]) -> None:
+        if threading.get_ident() == thread:
+            q, k, _ = block.project(inputs[0], inputs[1].shape[-1])
+            weights[name] = _attention_weights(q, k, inputs[1])
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, Block):
+                hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
+        yield weights

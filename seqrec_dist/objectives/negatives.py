@@ -51,3 +51,24 @@ def distinct_unseen(seen: Jagged, users: Ints, count: int, catalog: int, key: in
         draws[row, column] = randomness.below(unseen[pending[row]], streams[pending[row], 0], attempt * count + column)
 
     return np.where(picks < unseen[:, None], seen.nth_absent(np.arange(len(users))[:, None], picks), -1)
+
+
+def popular_unseen(seen: Jagged, users: Ints, count: int, cumulative_counts: Ints, key: int) -> Ints:
+    """Like `distinct_unseen`, but each next item is drawn in proportion to its training events among those left."""
+    streams, rows = randomness.bits(key, users)[:, None], np.arange(len(users))[:, None]
+    events = randomness.below(cumulative_counts[-1], streams, np.arange(3 * count))
+    draws = np.searchsorted(cumulative_counts, events, side="right") - 1
+    first = np.zeros(draws.size, bool)
+    first[np.unique(rows << 32 | draws, return_index=True)[1]] = True
+    usable = first.reshape(draws.shape) & ~np.isin(rows << 32 | draws, seen.owners << 32 | seen.values)
+    picks = np.take_along_axis(np.where(usable, draws, -1), np.argsort(~usable, axis=1, kind="stable")[:, :count], 1)
+
+    # Where too few draws were new, the rest are the winners of a race between exponential clocks, one per item.
+    for row in np.flatnonzero(picks[:, -1] < 0).tolist():
+        weights, found = np.diff(cumulative_counts), int(usable[row].sum())
+        weights[picks[row, :found]] = weights[seen.lists(row, row + 1).values] = 0
+        left = np.flatnonzero(weights)
+        clocks = -np.log1p(-randomness.below(2**53, streams[row], 3 * count + left) / 2**53) / weights[left]
+        winners = left[np.argsort(clocks)[: count - found]]
+        picks[row, found : found + len(winners)] = winners
+    return picks

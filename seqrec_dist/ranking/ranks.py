@@ -9,16 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec_dist.collectives import Group
 from seqrec_dist.jagged import Ints, Jagged
-from seqrec_dist.ranking.scorers import Scorer
+from seqrec_dist.ranking.scorer import Scorer
 
 # Queries and items in a tile of scores, and pairs scored at a time: what a CPU's cache holds, or what fills a GPU.
 _TILE = {"cpu": (256, 512), "cuda": (4096, 32768)}
 _PAIRS = {"cpu": 2**11, "cuda": 2**20}
 
 
-def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged, catalog: int, group: Group) -> Tensor:
+def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged) -> Tensor:
     """Ranks among all items outside each query's `distinct` list of exclusions, which includes its target.
 
     A matrix product rounds equal rows differently in different columns, which would let a target win a tie. So fp32
@@ -28,7 +27,7 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged,
     owned, rows = _owned(scorer, targets, queries.device)
     keys[owned] = scorer.keys(rows)
     exact = queries.double()
-    terms = exact * group.sum(keys)
+    terms = exact * scorer.group.sum(keys)
     rounding = (terms.shape[1] + 2) * terms.abs().sum(1, keepdim=True)
     bar = terms.sum(1, keepdim=True) - rounding * 2.0**-52
     tile_queries, tile_items = _TILE[queries.device.type]
@@ -47,7 +46,7 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged,
     owned, rows = _owned(scorer, excluded.values, queries.device)
     query = torch.from_numpy(excluded.owners).to(queries.device)[owned]
     beaten.index_add_(0, query, _pair_scores(scorer, exact, query, rows).lt_(bar[query, 0]), alpha=-1)
-    return _ranks(catalog - excluded.lengths, group.sum(beaten), bar.squeeze(1))
+    return _ranks(scorer.catalog - excluded.lengths, scorer.group.sum(beaten), bar.squeeze(1))
 
 
 def _count_below(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,13 +54,13 @@ def _count_below(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Ten
     return torch.lt(scores, low, out=torch.empty_like(scores)).sum(1), scores.lt_(high).sum(1)
 
 
-def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Ints, group: Group) -> Tensor:
+def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Ints) -> Tensor:
     """Ranks among each query's `negatives`, [queries, count], in which -1 stands for none."""
     candidates = np.concatenate([targets[:, None], negatives], axis=1)
     owned, rows = _owned(scorer, candidates.ravel(), queries.device)
     scores = queries.new_zeros(candidates.size)
     scores[owned] = _pair_scores(scorer, queries, owned // candidates.shape[1], rows)
-    scores = group.sum(scores).view(candidates.shape)
+    scores = scorer.group.sum(scores).view(candidates.shape)
     real = negatives >= 0
     beaten = ((scores[:, 1:] < scores[:, :1]).cpu().numpy() & real).sum(1)
     return _ranks(real.sum(1), torch.from_numpy(beaten), scores[:, 0])

@@ -12,7 +12,9 @@ MOST_SAMPLED = 100_000
 @dataclass
 class EvalSettings:
     protocols: list[str] = option(  # noqa: RUF009
-        ["full", "sampled100"], "full ranks the catalog; sampledN ranks N negatives. The first one chooses the model."
+        ["full", "sampled100"],
+        "full ranks the catalog; sampledN ranks N uniform negatives, and popularN ranks N drawn by popularity. "
+        "The first one chooses the model.",
     )
     cutoffs: list[int] = option([1, 5, 10], "Where HR and NDCG cut the ranking.", at_least=1, free=True)  # noqa: RUF009
     metric: str = option("ndcg@10", "The validation metric that chooses the model: hr@K, ndcg@K or mrr.")
@@ -31,9 +33,12 @@ class EvalSettings:
         if not self.protocols:
             raise UserError("eval.protocols is empty. Give at least one, such as [full,sampled100].")
         for protocol in self.protocols:
-            if not re.fullmatch(r"full|sampled[1-9]\d*", protocol) or (sampled_negatives(protocol) or 0) > MOST_SAMPLED:
+            if (
+                not re.fullmatch(r"full|(sampled|popular)[1-9]\d*", protocol)
+                or sampled_negatives(protocol) > MOST_SAMPLED
+            ):
                 raise UserError(
-                    f"eval.protocols has {protocol}. Use full, or sampledN with N up to {MOST_SAMPLED}, "
+                    f"eval.protocols has {protocol}. Use full, or sampledN or popularN with N up to {MOST_SAMPLED}, "
                     "such as sampled100."
                 )
         if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
@@ -44,6 +49,6 @@ class EvalSettings:
         return sorted({*self.cutoffs, *map(int, self.metric.split("@")[1:])})
 
 
-def sampled_negatives(protocol: str) -> int | None:
-    """N for `sampledN`, and None for `full`."""
-    return None if protocol == "full" else int(protocol.removeprefix("sampled"))
+def sampled_negatives(protocol: str) -> int:
+    """N for `sampledN` and `popularN`, and 0 for `full`."""
+    return int(re.sub(r"\D", "", protocol) or 0)

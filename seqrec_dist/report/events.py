@@ -30,6 +30,7 @@ Event = Note | Tick | EpochEnd
 
 
 class Link(Protocol):
-    def send(self, event: Event) -> None: ...
+    def send(self, event: Event) -> None:
+        """Only the leading worker is heard."""
 
     def stop_requested(self) -> bool: ...

@@ -88,16 +88,53 @@ class Terminal:
 
     def metrics(self, metrics: dict[str, Any]) -> None:
         """A row per metric, so that any number of cut-offs fits the screen."""
-        columns = {"valid": metrics["valid"], "test": metrics["test"]} | {
-            f"{name} (test)": values for name, values in metrics["baselines"].items()
-        }
-        table = Table("protocol", "metric", box=box.SIMPLE_HEAD if self._console.is_terminal else None)
-        for title in columns:
-            table.add_column(title, justify="right")
-        for protocol, values in (metrics["test"] or metrics["valid"]).items():
-            for row, name in enumerate(values):
-                style = ",d" if name == "users" else ".4f"
-                cells = [format(column[protocol][name], style) if column else "" for column in columns.values()]
-                table.add_row("" if row else protocol, name, *cells, end_section=name == "users")
-        if table.rows:
+        columns = {"valid": metrics["valid"], "test": metrics["test"]} | metrics["baselines"]
+        rows = [
+            [
+                "" if row else protocol,
+                name,
+                *(format(c[protocol][name], ",d" if name == "users" else ".4f") if c else "" for c in columns.values()),
+            ]
+            for protocol, values in (metrics["test"] or metrics["valid"]).items()
+            for row, name in enumerate(values)
+        ]
+        self._table(["protocol", "metric", *columns], rows)
+
+    def analyses(self, metrics: dict[str, Any]) -> None:
+        """The chosen metric by cohort, and beside a second run if there is one."""
+        found, metric, protocol = metrics["analyses"], self._metric, next(iter(metrics["test"]))
+        low, high = found["intervals"][protocol][metric]
+        self.say(f"\nTest {protocol} {metric}: {low:.4f} to {high:.4f} (95% interval)")
+        if coverage := found.get("coverage"):
+            self.say(f"The top {coverage['k']} cover {coverage['share']:.1%} of the catalog")
+        for key, whose in (("by_user_events", "user"), ("by_target_events", "target")):
+            rows = [
+                [
+                    cohort,
+                    f"{values[protocol]['users']:,}",
+                    *(f"{c[cohort][protocol][metric]:.4f}" for c in found[key].values()),
+                ]
+                for cohort, values in found[key]["model"].items()
+            ]
+            self._table([f"{whose}'s events", "users", *found[key]], rows)
+        for protocol, compared in metrics.get("comparison", {}).items():
+            result = compared[metric]
+            verdict = (
+                f"this run is {'better' if result['difference'] > 0 else 'worse'}"
+                if result["real"]
+                else "no real difference"
+            )
+            low, high = result["interval"]
+            self.say(
+                f"{protocol} {metric} differs from the other run's by {result['difference']:+.4f} "
+                f"({low:+.4f} to {high:+.4f}, p = {result['p']:.2g}): {verdict}"
+            )
+
+    def _table(self, titles: list[str], rows: list[list[str]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD if self._console.is_terminal else None)
+        for index, title in enumerate(titles):
+            table.add_column(title, justify="left" if index == 0 or title == "metric" else "right")
+        for row in rows:
+            table.add_row(*row, end_section=row[1] == "users")
+        if rows:
             self._console.print(table)

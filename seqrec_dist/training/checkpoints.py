@@ -10,7 +10,8 @@ from pathlib import Path
 from seqrec_dist.collectives import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.base import Model
-from seqrec_dist.serving import saved_model
+from seqrec_dist.serving.model_index import Origin, SavedModel
+from seqrec_dist.serving.weights import read_weights, save_model
 from seqrec_dist.storage import Location
 from seqrec_dist.training.engine import TAG
 from seqrec_dist.training.progress import Progress
@@ -22,6 +23,11 @@ from seqrec_dist.training.table_checkpoint import load_table, save_table
 
 def _name(kind: str, step: int) -> str:
     return f"{kind}-{step:09d}"
+
+
+def has_checkpoint(root: Location) -> bool:
+    """Whether one was committed, intact or not."""
+    return any(child.name.startswith("step-") and (child / MARKER).is_file() for child in root.children())
 
 
 class Checkpoints:
@@ -53,19 +59,16 @@ class Checkpoints:
         self._store.commit(_name("step", step), write, content, then=lambda: self._prune(step))
         self._saved_step, self._saved_at = step, time.monotonic()
 
-    def save_best(self, model: Model, step: int) -> None:
-        table = self._learner.table
-
+    def save_best(self, model: Model, origin: Origin) -> None:
         def write(folder: Path) -> None:
-            files = saved_model.write_weights(Location.parse(folder), model, table)
-            saved_model.write_index(Location.parse(folder), model, table, files, step=step)
+            save_model(Location.parse(folder), model, self._learner.table, origin)
 
-        self._store.commit(_name("best", step), write, {}, then=lambda: self._prune(step))
+        self._store.commit(_name("best", origin.step), write, {}, then=lambda: self._prune(origin.step))
 
     def load_best(self, model: Model, step: int) -> None:
         """Overwrites `model` and the table's weights, so training cannot go on after it."""
         self.wait()
-        saved_model.read_weights(self._store.root / _name("best", step), model, self._learner.table)
+        read_weights(SavedModel.open(self._store.root / _name("best", step)), model, self._learner.table)
 
     def wait(self) -> None:
         """Returns when everything saved so far is committed."""
@@ -123,7 +126,7 @@ class Checkpoints:
             say(f"Checkpoint {name} cannot be used: {damage}. Falling back to the one before.")
         if without_best:
             return without_best[0], True
-        if any((store.root / _name("step", step) / MARKER).is_file() for step in steps):
+        if has_checkpoint(store.root):
             raise UserError(
                 f"Every checkpoint in {store.root} is damaged. Restore one, or start again in another run.dir."
             )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.serving.model_index import Origin
 from seqrec_dist.storage import Location
 from seqrec_dist.training.lease import Lease
 from seqrec_dist.training.settings import WorkerSettings
@@ -41,6 +42,18 @@ class RunFolder:
         return self.root / "metrics.json"
 
     @property
+    def evaluation(self) -> Location:
+        return self.root / "evaluation.json"
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
+    def tensorboard(self) -> Location:
+        return self.root / "tensorboard"
+
+    @property
     def model(self) -> Location:
         return self.root / "model"
 
@@ -53,3 +66,6 @@ class Job:
     dataset: Dataset
     folder: RunFolder
     lease: Lease
+
+    def origin(self, step: int) -> Origin:
+        return Origin.of(self.dataset, step, self.settings.eval.exclude_seen)

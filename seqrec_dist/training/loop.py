@@ -9,11 +9,14 @@ from typing import Any
 import torch
 
 from seqrec_dist.data.prefetch import prefetch
+from seqrec_dist.data.view import View
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.models.base import build_model
-from seqrec_dist.ranking.evaluator import Evaluator
+from seqrec_dist.ranking.evaluator import ModelRanker, rank_all, summarise
 from seqrec_dist.ranking.metrics import Metrics
-from seqrec_dist.ranking.scorers import ModelScorer
+from seqrec_dist.ranking.rounds import Rounds
+from seqrec_dist.ranking.scorer import Scorer
+from seqrec_dist.report import tensorboard
 from seqrec_dist.report.events import EpochEnd, Link, Note, Tick
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.checkpoints import Checkpoints
@@ -32,13 +35,15 @@ class Loop:
         self._batches = Batches(job.dataset, settings, self._group)
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
         self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
-        self._validator = Evaluator(job.dataset, "valid", settings.eval.protocols[:1], settings.eval, self._group)
+        self._validation = Rounds(
+            View.own(job.dataset), "valid", settings.eval.protocols[:1], settings.eval, self._group
+        )
         # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
-        self._scorer = ModelScorer(build_model(settings.model).to(self._group.device), learner.table)
+        self._scorer = Scorer(build_model(settings.model).to(self._group.device), learner.table)
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
         self._clock = time.perf_counter()
 
-    def run(self) -> tuple[ModelScorer, int]:
+    def run(self) -> tuple[Scorer, int]:
         """Trains to the end. Returns the best model by validation, and the step at which it stood."""
         progress, steps = self.progress, self._batches.steps_per_epoch
         self._write_history(progress.history)
@@ -104,14 +109,15 @@ class Loop:
         progress.end_epoch(valid)
         if better is not None:
             progress.best_step, progress.best_epoch, progress.best_metric = progress.step, progress.epochs, better
-            self._checkpoints.save_best(self._scorer.model, progress.step)
+            self._checkpoints.save_best(self._scorer.model, self._job.origin(progress.step))
         self._write_history(progress.history)
         self._link.send(EpochEnd(progress.history[-1], better is not None))
 
     def _validate(self) -> tuple[dict[str, Metrics], float | None]:
         """The current weights' metrics, and the one that chooses the model if it is the best so far."""
         self._scorer.model.load_state_dict(self._learner.engine.weights())
-        valid, settings = self._validator.metrics(self._scorer), self._job.settings.eval
+        settings = self._job.settings.eval
+        valid = summarise(rank_all(ModelRanker(self._scorer), self._validation), settings.all_cutoffs)
         if not valid:
             return valid, None
         value = valid[settings.protocols[0]][settings.metric]
@@ -146,3 +152,5 @@ class Loop:
         if self._group.leads:
             self._job.lease.confirm()
             self._job.folder.history.write("".join(json.dumps(record) + "\n" for record in records))
+            if records:
+                tensorboard.write_epoch(self._job.folder.tensorboard, records[-1])

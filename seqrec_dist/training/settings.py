@@ -28,6 +28,12 @@ class TrainSettings:
     patience: int = option(
         10, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
     )
+    init_from: str | None = option(None, "A run whose model gives the first weights. Known items keep their rows.")
+    refit: bool = option(
+        False,
+        "Afterwards train again on all events, for as many epochs as validation chose, and serve that model.",
+        free=True,
+    )
     batch_size: int = option(128, "Sequences per step, over all workers.", at_least=1)
     windows: bool = option(
         False,

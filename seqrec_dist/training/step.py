@@ -27,11 +27,15 @@ def resolve_precision(precision: str, device: torch.device) -> str:
 class Learner:
     """The weights of a run and the optimizers that change them."""
 
-    def __init__(self, settings: WorkerSettings, catalog: int, group: Group) -> None:
+    def __init__(
+        self, settings: WorkerSettings, catalog: int, group: Group, dense: dict[str, Tensor] | None = None
+    ) -> None:
         train, self._seed = settings.train, settings.run.seed
         self._group, self._clip = group, train.clip
         self.precision = resolve_precision(train.precision, group.device)
         model = build_model(settings.model, randomness.key(self._seed, "dense"))
+        if dense:
+            model.load_state_dict(dense)
         self._dropout = model.dropout
         self.engine = Engine(Objective(model, settings.loss.name, _DTYPES[self.precision]), train, group)
         self.table = ShardedTable(catalog, model.table_width, group)

@@ -3,26 +3,30 @@
 import errno
 import socket
 from contextlib import closing
-from dataclasses import dataclass
 
 from seqrec_dist.collectives import Group
+from seqrec_dist.data.view import View
 from seqrec_dist.errors import UserError
-from seqrec_dist.ranking.evaluator import Evaluator
-from seqrec_dist.ranking.scorers import ModelScorer, Popularity
-from seqrec_dist.report.events import Event, Link, Note
-from seqrec_dist.serving import saved_model
-from seqrec_dist.training.checkpoints import Checkpoints
+from seqrec_dist.ranking.assessment import assess
+from seqrec_dist.ranking.scorer import Scorer
+from seqrec_dist.report.events import Link, Note
+from seqrec_dist.serving.model_index import INDEX, ITEMS, SavedModel
+from seqrec_dist.serving.shared_storage import require_files
+from seqrec_dist.serving.weights import read_dense, save_model
+from seqrec_dist.storage import Location
+from seqrec_dist.training.checkpoints import Checkpoints, has_checkpoint
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
 from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
 from seqrec_dist.training.store import Store
+from seqrec_dist.training.warm_start import inherit_rows
 
 
 def work(job: Job, group: Group, link: Link) -> None:
     """Trains or resumes the run, then writes its model and its metrics."""
     try:
-        _work(job, group, _LeaderSpeaks(link, group.leads))
+        _work(job, group, link)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -33,57 +37,38 @@ def work(job: Job, group: Group, link: Link) -> None:
 
 
 def _work(job: Job, group: Group, link: Link) -> None:
-    _check_storage(job, group)
-    learner = Learner(job.settings, job.dataset.manifest.items, group)
+    # The lease has a random name, so a worker that finds it sees the very storage that the driver sees.
+    require_files({"run.dir": job.lease.file, "data.path": job.dataset.catalog.file}, group)
+    earlier = None
+    if job.settings.train.init_from and not has_checkpoint(job.folder.checkpoints):
+        folder = Location.parse(job.settings.train.init_from) / "model"
+        require_files({"train.init_from": folder / INDEX}, group)
+        earlier = SavedModel.open(folder)
+    learner = Learner(job.settings, job.dataset.manifest.items, group, read_dense(earlier) if earlier else None)
     link.send(Note(_describe(job, learner, group)))
     with closing(learner.engine), closing(Store(job.folder.checkpoints, group, job.lease)) as store:
         checkpoints = Checkpoints(store, learner, job.settings.checkpoint, group)
         progress = checkpoints.resume(lambda text: link.send(Note(text)))
         if progress:
             link.send(Note(f"Resumed at step {progress.step:,}, after {progress.epochs} full epochs"))
-        elif (job.folder.model / saved_model.INDEX).is_file():
+        elif (job.folder.model / INDEX).is_file():
             raise UserError(
                 f"{job.folder.root} has a model but no checkpoint to continue from. Choose another run.dir."
             )
         else:
             learner.table.initialise(job.settings.run.seed)
+        if earlier:
+            known, catalog = inherit_rows(learner.table, job.dataset.catalog, earlier), learner.table.catalog
+            link.send(
+                Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {catalog - known:,} are new")
+            )
         scorer, step = Loop(job, learner, checkpoints, progress or Progress(), link).run()
     link.send(Note(f"Saving and testing the model of step {step:,}"))
     _save_model(job, scorer, step, group)
-    _test(job, scorer, step, group)
-
-
-@dataclass(frozen=True)
-class _LeaderSpeaks:
-    link: Link
-    leads: bool
-
-    def send(self, event: Event) -> None:
-        if self.leads:
-            self.link.send(event)
-
-    def stop_requested(self) -> bool:
-        return self.link.stop_requested()
-
-
-def _check_storage(job: Job, group: Group) -> None:
-    """The lease has a random name, so a worker that finds it sees the very storage that the driver sees."""
-    problem = None
-    for key, place, is_seen in (
-        ("run.dir", job.folder.root, job.lease.file.is_file),
-        ("data.path", job.dataset.folder, lambda: not job.dataset.missing_files()),
-    ):
-        try:
-            cause = None if is_seen() else "files that the driver sees are not there"
-        except (OSError, UserError) as error:
-            cause = str(error)
-        if cause and not problem:
-            problem = (
-                f"Worker {group.rank} on {socket.gethostname()} cannot see {key} ({place}): {cause}. Use an s3:// or "
-                "gs:// URI that every node has credentials for, or a disk that is mounted at the same path on all."
-            )
-    if problem := next(filter(None, group.gather(problem)), None):
-        raise UserError(problem)
+    metrics, _ = assess(scorer, View.own(job.dataset), job.settings.eval)
+    if group.leads:
+        job.lease.confirm()
+        job.folder.metrics.write_json(metrics | {"step": step})
 
 
 def _describe(job: Job, learner: Learner, group: Group) -> str:
@@ -101,33 +86,13 @@ def _describe(job: Job, learner: Learner, group: Group) -> str:
     return text
 
 
-def _save_model(job: Job, scorer: ModelScorer, step: int, group: Group) -> None:
+def _save_model(job: Job, scorer: Scorer, step: int, group: Group) -> None:
     folder = job.folder.model
     if group.leads:
         job.lease.confirm()
         # Until the new index is written, an earlier model must not look whole, nor its metrics current.
-        for stale in (job.folder.metrics, folder / saved_model.INDEX, folder):
+        for stale in (job.folder.metrics, folder / INDEX, folder):
             stale.remove()
-        job.dataset.items_file.copy_to(folder / saved_model.ITEMS)
+        job.dataset.catalog.file.copy_to(folder / ITEMS)
     group.total(0)
-    files = saved_model.write_weights(folder, scorer.model, scorer.table)
-    saved_model.write_index(
-        folder, scorer.model, scorer.table, files, step=step, exclude_seen=job.settings.eval.exclude_seen
-    )
-
-
-def _test(job: Job, scorer: ModelScorer, step: int, group: Group) -> None:
-    settings = job.settings.eval
-    valid = Evaluator(job.dataset, "valid", settings.protocols, settings, group).metrics(scorer)
-    test = Evaluator(job.dataset, "test", settings.protocols, settings, group)
-    metrics = {
-        "valid": valid,
-        "test": test.metrics(scorer),
-        "baselines": {"popularity": test.metrics(Popularity(job.dataset, group))},
-        "step": step,
-        "exclude_seen": settings.exclude_seen,
-        "max_users": settings.max_users,
-    }
-    if group.leads:
-        job.lease.confirm()
-        job.folder.metrics.write_json(metrics)
+    save_model(folder, scorer.model, scorer.table, job.origin(step))

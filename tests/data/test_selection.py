@@ -87,7 +87,7 @@ def test_a_time_cut_tests_the_first_event_from_the_cut_on(tmp_path, cut):
     rows = [(user, item, 1_700_000_000_000 + 1000 * time) for user in events for time, item in events[user].items()]
     frame = pa.table(list(zip(*rows, strict=True)), ["user", "item", "time"])
     dataset = prepare(frame, "data.split=time", f"data.cut={cut}", out=tmp_path / "data")
-    assert dict(zip(item_ids(dataset), dataset.train_counts(range(4)), strict=True)) == {"p": 2, "q": 2, "r": 0, "s": 1}
+    assert dict(zip(item_ids(dataset), dataset.catalog.train_counts(), strict=True)) == {"p": 2, "q": 2, "r": 0, "s": 1}
     assert [dataset.users(split) for split in ("train", "valid", "test")] == [2, 1, 2]
     assert dataset.manifest.events + sum(dataset.manifest.dropped.values()) == len(rows)
     metrics = train(f"data.path={dataset.folder}", f"run.dir={tmp_path / 'run'}", *TINY).metrics

@@ -49,3 +49,14 @@ def test_evaluation_negatives_are_distinct_unseen_and_independent_of_other_users
 def test_evaluation_negatives_are_uniform(count):
     drawn = negatives.distinct_unseen(jagged([[10]] * 20_000).distinct(), np.arange(20_000), count, 11, key=0)
     np.testing.assert_allclose(np.bincount(drawn.ravel()) / 20_000, count / 10, atol=0.015)
+
+
+@pytest.mark.parametrize("giant", [0, 10**6], ids=["drawn", "raced"])
+def test_popular_negatives_are_drawn_in_turn_in_proportion_to_their_counts(giant):
+    counts, users = np.array([giant, 1, 3, 0, 6]), np.arange(4000)
+    drawn = negatives.popular_unseen(jagged([[0]] * 4000), users, 2, np.cumsum([0, *counts]), key=0)
+    share = np.array([0, 0.1, 0.3, 0, 0.6])
+    expected = share[:, None] * share / (1 - share[:, None]) * (1 - np.eye(5))
+    np.testing.assert_allclose(np.bincount(drawn @ [5, 1], minlength=25).reshape(5, 5) / 4000, expected, atol=0.025)
+    everything = negatives.popular_unseen(jagged([[0]]), users[:1], 5, np.cumsum([0, *counts]), key=0)
+    assert sorted(everything[0]) == [-1, -1, 1, 2, 4]

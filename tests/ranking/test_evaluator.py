@@ -1,19 +1,25 @@
+from dataclasses import replace
+
 import ir_measures
 import numpy as np
 import pytest
 import torch
 
 from seqrec_dist.collectives import Group
+from seqrec_dist.data.view import View
 from seqrec_dist.models.base import build_model
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.ranking import evaluator, ranks
-from seqrec_dist.ranking.evaluator import Evaluator
-from seqrec_dist.ranking.scorers import ModelScorer, Popularity
+from seqrec_dist.ranking import ranks, rounds
+from seqrec_dist.ranking.assessment import assess
+from seqrec_dist.ranking.baselines import Counts, count_transitions
+from seqrec_dist.ranking.evaluator import ModelRanker, rank_all, summarise
+from seqrec_dist.ranking.rounds import Rounds
+from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.settings import EvalSettings
 from seqrec_dist.tables.sharded import ShardedTable, shard_range
 from tests.support import prepared, stored_users, write_log
 
-PROTOCOLS = ["full", "sampled10", "sampled100"]
+PROTOCOLS = ["full", "sampled10", "sampled100", "popular5"]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +34,7 @@ class Vectors:
     """The query is a function of the last item and the length, so it shows which history was read."""
 
     def __init__(self, queries, keys, group):
-        self.rows = shard_range(len(keys), group)
+        self.group, self.catalog, self.rows = group, len(keys), shard_range(len(keys), group)
         self._queries, self._keys = queries, keys[self.rows.start : self.rows.stop]
 
     def queries(self, histories):
@@ -45,9 +51,10 @@ def vectors(width=5, items=53):
 def evaluate(group, dataset, queries, keys, split="test", **settings):
     settings = EvalSettings(**{"exclude_seen": True, "cutoffs": [1, 5, 10, 17]} | settings)
     with pytest.MonkeyPatch.context() as patch:  # several rounds and tiles, none of them full at the end
-        patch.setattr(evaluator, "ROUND_USERS", 61)
+        patch.setattr(rounds, "ROUND_USERS", 61)
         patch.setitem(ranks._TILE, "cpu", (16, 12))
-        return Evaluator(dataset, split, PROTOCOLS, settings, group).metrics(Vectors(queries, keys, group))
+        users = Rounds(View.own(dataset), split, PROTOCOLS, settings, group)
+        return summarise(rank_all(ModelRanker(Vectors(queries, keys, group)), users), settings.cutoffs)
 
 
 def outside_metrics(dataset, scores_after, held_out, exclude_seen):
@@ -80,12 +87,21 @@ def test_full_metrics_equal_an_outside_librarys(dataset, split, held_out, exclud
         assert metrics["sampled10"]["hr@5"] > 2 * expected["hr@5"]
 
 
-def test_popularity_counts_training_events_only_and_loses_its_ties(dataset):
-    training = [item for row in stored_users(dataset) for item in row["items"][: -2 if len(row["items"]) > 2 else None]]
-    expected = outside_metrics(dataset, lambda _: np.bincount(training, minlength=53), 1, True)
-    settings = EvalSettings(exclude_seen=True, cutoffs=[1, 5, 10, 17])
-    metrics = Evaluator(dataset, "test", ["full"], settings, Group()).metrics(Popularity(dataset, Group()))
+@pytest.mark.parametrize("markov", [False, True])
+@pytest.mark.parametrize("exclude_seen", [True, False])
+def test_baselines_count_training_events_only_and_lose_their_ties(dataset, markov, exclude_seen):
+    counts, transitions = np.zeros(53), np.zeros((53, 53))
+    for row in stored_users(dataset):
+        training = row["items"][: -2 if len(row["items"]) > 2 else None]
+        np.add.at(counts, training, 1)
+        np.add.at(transitions, (training[:-1], training[1:]), markov)
+    expected = outside_metrics(dataset, lambda history: 1000 * transitions[history[-1]] + counts, 1, exclude_seen)
+    view, group = View.own(dataset), Group()
+    users = Rounds(view, "test", PROTOCOLS, EvalSettings(exclude_seen=exclude_seen), group)
+    ranker = Counts(view, group, count_transitions(view, users, group) if markov else None)
+    metrics = summarise(rank_all(ranker, users), [1, 5, 10, 17])
     assert metrics["full"] == pytest.approx(expected)
+    assert not exclude_seen or metrics["sampled100"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("width", [1, 7, 50, 66, 300])
@@ -94,7 +110,7 @@ def test_a_constant_scorer_gets_no_credit(dataset, width):
     metrics = evaluate(Group(), dataset, queries, keys[:1].repeat(53, 1), exclude_seen=False)
     assert metrics["full"]["mrr"] == pytest.approx(1 / 53)
     assert metrics["sampled10"]["mrr"] == pytest.approx(1 / 11)
-    assert [metrics[protocol]["hr@10"] for protocol in PROTOCOLS] == [0, 0, 0]
+    assert [metrics[protocol]["hr@10"] for protocol in PROTOCOLS[:3]] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("broken", ["queries", "keys"])
@@ -107,7 +123,7 @@ def test_a_nan_scorer_gets_no_credit(dataset, broken):
 
 def test_a_rival_with_a_nan_score_ranks_ahead():
     scorer = Vectors(None, torch.tensor([[3.0], [torch.nan], [1.0]]), Group())
-    assert ranks.sampled_ranks(scorer, torch.ones(1, 1), np.array([0]), np.array([[1, 2]]), Group()).tolist() == [2]
+    assert ranks.sampled_ranks(scorer, torch.ones(1, 1), np.array([0]), np.array([[1, 2]])).tolist() == [2]
 
 
 def evaluate_model(group, dataset, name, most):
@@ -115,12 +131,12 @@ def evaluate_model(group, dataset, name, most):
     table = ShardedTable(53, model.table_width, group)
     table.initialise(0)
     settings = EvalSettings(exclude_seen=True, max_users=most)
-    return Evaluator(dataset, "test", PROTOCOLS, settings, group).metrics(ModelScorer(model, table))
+    return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS))[0]
 
 
 @pytest.mark.parametrize(("name", "most"), [("sasrec", None), ("dt4sr", 37), ("sasrec", 2)])
 def test_any_number_of_workers_gives_the_same_metrics(workers, dataset, name, most):
     (expected,) = workers.run(1, evaluate_model, dataset, name, most)
-    assert expected["full"]["users"] == (most or sum(len(row["items"]) >= 3 for row in stored_users(dataset)))
+    assert expected["test"]["full"]["users"] == (most or sum(len(row["items"]) >= 3 for row in stored_users(dataset)))
     for size in (2, 3):
         assert workers.run(size, evaluate_model, dataset, name, most) == [expected] * size

@@ -1,34 +1,35 @@
-"""What can be ranked: anything that gives queries for histories, and keys for its shard of the catalog."""
+"""A model with its table: queries for histories, and keys for this worker's shard."""
 
-from typing import Protocol
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seqrec_dist.batch import pack
-from seqrec_dist.collectives import Group
-from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.jagged import Jagged
 from seqrec_dist.models.base import Model
-from seqrec_dist.tables.sharded import ShardedTable, shard_range
+from seqrec_dist.tables.sharded import ShardedTable
+
+_MOST_KEPT_BYTES = 512 << 20
 
 
-class Scorer(Protocol):
-    rows: range
-
-    def queries(self, histories: Jagged) -> Tensor:
-        """[histories, width] in fp32. All workers call this together, each with its own histories."""
-
-    def keys(self, rows: Tensor | slice) -> Tensor:
-        """[rows, width] in fp32, for rows that count from the start of this shard."""
-
-
-class ModelScorer:
+class Scorer:
     def __init__(self, model: Model, table: ShardedTable) -> None:
-        self.model, self.table, self.rows = model.eval(), table, table.rows
+        self.model, self.table = model.eval(), table
+        self.group, self.catalog, self.rows = table.group, table.catalog, table.rows
+        self._kept: Tensor | None = None
+
+    def with_keys_kept(self) -> Self:
+        """For weights that will not change: works the keys out once, unless they would take too much memory."""
+        if 0 < self.table.weights.nbytes <= _MOST_KEPT_BYTES:
+            probe = self.table.weights[:1]
+            if self.model.keys(probe) is not probe:
+                self._kept = torch.cat([self.keys(self.table.local(rows)) for rows in self.table.chunks()])
+        return self
 
     def queries(self, histories: Jagged) -> Tensor:
+        """[histories, width], for histories that are not empty. All workers call this together, each with its own."""
         device, max_len = self.table.group.device, self.model.settings.max_len
         recent = histories.cut(np.maximum(histories.lengths - max_len, 0), histories.lengths)
         items, inputs = np.unique(recent.values, return_inverse=True)
@@ -47,18 +48,5 @@ class ModelScorer:
         return torch.cat(queries)[torch.from_numpy(np.argsort(order))]
 
     def keys(self, rows: Tensor | slice) -> Tensor:
-        return self.model.keys(self.table.weights[rows])
-
-
-class Popularity:
-    """Scores an item by its number of training events, the same for every user."""
-
-    def __init__(self, dataset: Dataset, group: Group) -> None:
-        self.rows = shard_range(dataset.manifest.items, group)
-        self._counts = torch.tensor(dataset.train_counts(self.rows), dtype=torch.float32, device=group.device)
-
-    def queries(self, histories: Jagged) -> Tensor:
-        return self._counts.new_ones(len(histories), 1)
-
-    def keys(self, rows: Tensor | slice) -> Tensor:
-        return self._counts[rows].unsqueeze(1)
+        """[rows, width], for rows that count from the start of this shard."""
+        return self.model.keys(self.table.weights[rows]) if self._kept is None else self._kept[rows]

@@ -1,0 +1,86 @@
+"""Times RePlay's SASRec at its fastest: length-bucketed, on tensors already padded in memory, without Lightning.
+
+Runs in RePlay's own environment. Arguments: an .npz of histories, and settings as JSON.
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+import torch
+from replay.data import FeatureHint, FeatureType
+from replay.data.nn import TensorFeatureInfo, TensorSchema
+from replay.nn.lightning.postprocessor import SeenItemsFilter
+from replay.nn.loss import BCESampled
+from replay.nn.sequential import SasRec
+from replay.nn.sequential.length_bucket import LengthBucketedQueryEncoder
+
+
+def main() -> None:
+    stored, settings = np.load(sys.argv[1]), json.loads(sys.argv[2])
+    catalog, size = int(stored["catalog"]), settings["model"]
+    torch.set_num_threads(settings["threads"])
+    sequences = np.split(stored["items"], stored["offsets"][1:-1])
+    padded = torch.full((len(sequences), size["max_len"] + 1), catalog)
+    for row, items in zip(padded, sequences, strict=True):
+        recent = items[-len(row) :]
+        row[-len(recent) :] = torch.from_numpy(recent)
+
+    feature = TensorFeatureInfo(
+        "item_id",
+        FeatureType.CATEGORICAL,
+        is_seq=True,
+        feature_hint=FeatureHint.ITEM_ID,
+        cardinality=catalog,
+        padding_value=catalog,
+        embedding_dim=size["dim"],
+    )
+    body = SasRec.from_params(
+        TensorSchema([feature]), size["dim"], size["heads"], size["layers"], size["max_len"], size["dropout"]
+    ).body
+    body.encoder = LengthBucketedQueryEncoder(body.encoder, 32)
+    model, seconds = SasRec(body, BCESampled()), []
+    train = settings["train"]
+    adam = torch.optim.Adam(model.parameters(), train["lr"], (train["beta1"], train["beta2"]), fused=True)
+    for _ in range(settings["repeats"]):
+        started = time.perf_counter()
+        if settings["work"] == "train":
+            targets = epoch(model.train(), adam, padded, catalog, train["batch_size"])
+        else:
+            targets = top_ten(model.eval(), padded[:, 1:], catalog)
+        seconds.append(time.perf_counter() - started)
+    print(json.dumps({"seconds": seconds, "targets": targets}))
+
+
+def epoch(model: SasRec, adam: torch.optim.Adam, padded: torch.Tensor, catalog: int, batch_size: int) -> int:
+    targets = 0
+    for users in torch.randperm(len(padded)).split(batch_size):
+        inputs, positives = padded[users, :-1], padded[users, 1:, None]
+        real = inputs != catalog
+        output = model(
+            {"item_id": inputs},
+            real,
+            positive_labels=positives,
+            negative_labels=torch.randint(catalog, positives.shape),
+            target_padding_mask=real[..., None],
+        )
+        adam.zero_grad()
+        output["loss"].backward()
+        adam.step()
+        targets += int(real.sum())
+    return targets
+
+
+@torch.inference_mode()
+def top_ten(model: SasRec, padded: torch.Tensor, catalog: int) -> int:
+    """The steps of RePlay's prediction callback."""
+    unseen, lists = SeenItemsFilter(catalog), []
+    for inputs in padded.split(128):
+        logits = model({"item_id": inputs}, inputs != catalog)["logits"]
+        lists.append(unseen.on_prediction({"seen_ids": inputs}, logits).topk(10).indices)
+    return len(torch.cat(lists))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The items of a dataset or a model: row `i` of its `items.parquet` is item `i`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqrec_dist.data.parquet import open_parquet
+from seqrec_dist.jagged import Ints, offsets_of
+from seqrec_dist.storage import Location
+
+# Stands for an item that a catalog lacks.
+UNKNOWN_ITEM = -1
+
+
+@dataclass(frozen=True)
+class Catalog:
+    file: Location
+    size: int
+
+    def train_counts(self, items: range | None = None) -> Ints:
+        """How often each item occurs in training."""
+        return np.asarray(self._column("train_count", items).to_numpy())
+
+    def ids(self, items: range | None = None) -> pa.Array:
+        ids = self._column("item_id", items)
+        return (ids.cast(pa.large_string()) if ids.type == pa.string() else ids).combine_chunks()
+
+    def _column(self, name: str, items: range | None) -> pa.ChunkedArray:
+        items = range(self.size) if items is None else items
+        with open_parquet(self.file) as file:
+            starts = offsets_of(np.array([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]))
+            groups = np.flatnonzero((starts[:-1] < items.stop) & (starts[1:] > items.start))
+            column = file.read_row_groups(groups.tolist(), [name]).column(0)
+        return column.slice(items.start - starts[groups[0]] if len(groups) else 0, len(items))
+
+
+def find_ids(ids: pa.Array, among: pa.Array) -> Ints:
+    """Each id's place in `among`, or UNKNOWN_ITEM. Ids of different types match by their text, as 7 does "7"."""
+    if ids.type != among.type:
+        ids, among = ids.cast(pa.large_string()), among.cast(pa.large_string())
+    return np.asarray(pc.index_in(ids, among).fill_null(UNKNOWN_ITEM).to_numpy())

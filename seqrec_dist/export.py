@@ -1,0 +1,51 @@
+"""`python -m seqrec_dist.export run.dir=RUN out=FOLDER`"""
+
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from seqrec_dist import cli
+from seqrec_dist.errors import UserError
+
+KEYS = ["run.dir", "out"]
+FORMAT_VERSION = 1
+
+
+def export(*arguments: Any, **sections: Any) -> str:
+    """Writes a run's encoder as ONNX, and item vectors whose inner product with its output ranks as the model does.
+
+    Takes the command's arguments, and sections as mappings. Returns the folder.
+    """
+    # Imported here so that --help answers at once.
+    from seqrec_dist.served import ServedRun, model_to_serve
+    from seqrec_dist.serving.model_index import ITEMS
+    from seqrec_dist.storage import Location
+
+    run = ServedRun.open("export", KEYS, arguments, sections)
+    if run.settings.out is None:
+        raise UserError("Say where the export goes, with out=FOLDER.")
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise UserError("export needs ONNX. In the project's folder, run: pip install '.[export]'")
+    from seqrec_dist.serving.onnx_export import ENCODER, TABLE, VECTORS, write_export
+
+    saved, out = model_to_serve(run.folder.root), Location.lasting("out", run.settings.out)
+    index, present = out / "export.json", {child.name for child in out.children()}
+    if out.is_file() or (present & {ENCODER, TABLE, VECTORS, ITEMS} and index.name not in present):
+        raise UserError(f"{out} holds files that are not an export's. Choose an empty or new folder.")
+    with TemporaryDirectory(prefix="seqrec-") as draft:
+        width = write_export(saved, Path(draft))
+        index.write_json({"format_version": FORMAT_VERSION, "complete": False})
+        for name in (ENCODER, TABLE, VECTORS):
+            Location.parse(Path(draft, name)).copy_to(out / name)
+    saved.catalog.file.copy_to(out / ITEMS)
+    facts = {"model": saved.model.name, "items": saved.items, "width": width, "max_len": saved.model.max_len}
+    index.write_json(
+        {"format_version": FORMAT_VERSION, "complete": True, **facts, "exclude_seen": saved.origin.exclude_seen}
+    )
+    print(f"Exported the encoder and {saved.items:,} vectors of width {width} to {out}")
+    return str(out)
+
+
+if __name__ == "__main__":
+    cli.main(export, KEYS)

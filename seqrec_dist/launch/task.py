@@ -1,0 +1,23 @@
+"""What a launcher can run."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from seqrec_dist.report.events import Link
+
+if TYPE_CHECKING:
+    from seqrec_dist.collectives import Group
+
+
+@dataclass(frozen=True)
+class Task:
+    """`function(job, group, link)`, given by its import path so that a driver need not import torch to launch it."""
+
+    function: str
+    job: Any
+
+    def run(self, group: "Group", link: Link) -> Any:
+        function: Callable[..., Any] = pkgutil.resolve_name(self.function)
+        return function(self.job, group, link)

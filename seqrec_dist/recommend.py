@@ -1,0 +1,56 @@
+"""`python -m seqrec_dist.recommend run.dir=RUN out=FILE [key=value ...]`"""
+
+import uuid
+from typing import Any
+
+from seqrec_dist import cli
+from seqrec_dist.errors import UserError
+
+KEYS = ["run.dir", "data", "eval.exclude_seen", "cluster", "out", "k", "allow", "deny"]
+
+
+def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
+    """Writes the best k items for each user of the run, or of another log, from their whole history.
+
+    Takes the command's arguments, sections as mappings, and a table of histories. Returns counts of what it wrote.
+    """
+    # Imported here so that --help answers at once.
+    from seqrec_dist.served import ServedRun, model_to_serve
+
+    run = ServedRun.open("recommend", KEYS, arguments, sections)
+    settings = run.settings
+    if settings.out is None:
+        raise UserError("Say where the lists go, with out=FILE.parquet or out=FILE.csv.")
+    out, saved = run.output_file(settings.out), model_to_serve(run.folder.root)
+
+    from seqrec_dist.data.item_list import read_item_list
+    from seqrec_dist.launch.launcher import launch
+    from seqrec_dist.launch.task import Task
+    from seqrec_dist.report.terminal import Terminal
+    from seqrec_dist.serving.jobs import Recommend
+
+    lists = (("allow", settings.allow), ("deny", settings.deny))
+    allow, deny = (None if value is None else read_item_list(key, value, settings.data) for key, value in lists)
+    terminal, beside_out = Terminal(), out.parent / f".{out.name}.{uuid.uuid4().hex}"
+    with run.dataset(whole=True, say=terminal.say) as dataset:
+        if dataset.manifest.cut is not None:
+            terminal.say("This dataset ends at its time cut. For later events, give the raw log as data.path.")
+        beside_out.write("")
+        try:
+            job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
+            totals: dict[str, Any] = launch(
+                Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show
+            )
+        finally:
+            beside_out.remove()
+    terminal.say(f"Wrote {totals['rows']:,} rows for {totals['users']:,} users to {out} in {totals['seconds']:.1f} s")
+    if totals["skipped_events"]:
+        terminal.say(
+            f"Skipped {totals['skipped_events']:,} events with items that the model does not know; "
+            f"{totals['popular_users']:,} users had no other, and got popular items"
+        )
+    return totals
+
+
+if __name__ == "__main__":
+    cli.main(recommend, KEYS)

@@ -1,0 +1,105 @@
+"""`report.html`: one page with no script and no outside file."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from statistics import median
+from typing import Any
+
+from seqrec_dist.report.charts import bar_chart, line_chart
+
+_STYLE = """
+:root { color-scheme: light dark; --ink: light-dark(#1c2430, #e3e7ec); --soft: light-dark(#5c6673, #9aa4b1);
+  --rule: light-dark(#dfe3e8, #39414c) }
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); max-width: 1080px; margin: 2rem auto; padding: 0 1rem }
+h1 { margin-bottom: 0 } h1, li { overflow-wrap: anywhere } h2 { margin-top: 2rem } p { color: var(--soft) }
+.lead { font-size: 1.15rem; color: var(--ink) }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(460px, 100%), 1fr)); gap: 1.5rem }
+.grid > div, pre { overflow-x: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; white-space: nowrap }
+caption, figcaption { font-weight: 600; text-align: left }
+th, td { padding: .2rem .45rem; text-align: right; border-bottom: 1px solid var(--rule) }
+th:first-child, td:first-child { text-align: left } th { color: var(--soft); font-weight: 500 }
+td:nth-child(2) { font-weight: 600 }
+figure { margin: 0 } figcaption span { font-weight: 400; font-size: 13px; margin-left: .8rem; white-space: nowrap }
+i { display: inline-block; width: .7em; height: .7em; margin-right: .3em }
+text { font-size: 12px; fill: var(--soft) } .small text { font-size: 9.5px } line { stroke: var(--rule) }
+polyline { fill: none; stroke: #2f6fde; stroke-width: 2 } circle { fill: #e8833a }
+.s0 { fill: #2f6fde; background: #2f6fde } .s1 { fill: #9aa4b1; background: #9aa4b1 }
+.s2 { fill: #e8833a; background: #e8833a }
+"""
+
+
+def render_page(
+    title: str, metric: str, metrics: dict[str, Any], history: list[dict[str, Any]], data: str, settings: str
+) -> str:
+    """`metric` is the one that chose the model. `data` is the dataset's summary, and `settings` the YAML."""
+    sections = [f"<h1>{escape(title)}</h1>"]
+    if metrics["test"]:
+        sections += [_lead(metric, metrics), *_metric_tables(metrics), *_cohorts(metric, metrics)]
+    sections += _curves(metric, metrics["step"], history)
+    sections += ["<h2>Data</h2><ul>", *(f"<li>{escape(line)}</li>" for line in data.splitlines()), "</ul>"]
+    sections.append(f"<h2>Settings</h2><pre>{escape(settings)}</pre>")
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        f"<title>{escape(title)}</title><style>{_STYLE}</style><body>{''.join(sections)}</body></html>\n"
+    )
+
+
+def _lead(metric: str, metrics: dict[str, Any]) -> str:
+    protocol, test = next(iter(metrics["test"].items()))
+    rivals = " and ".join(f"{values[protocol][metric]:.4f} for {name}" for name, values in metrics["baselines"].items())
+    text = f"Test {metric} is {test[metric]:.4f} ({protocol}, {test['users']:,} users), against {rivals}."
+    if coverage := metrics["analyses"].get("coverage"):
+        text += f" These users' top {coverage['k']} cover {coverage['share']:.1%} of the catalog."
+    return f'<p class="lead">{escape(text)}</p>'
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _grid(cells: Sequence[str]) -> str:
+    return f'<div class="grid">{"".join(cells)}</div>'
+
+
+def _metric_tables(metrics: dict[str, Any]) -> list[str]:
+    tables, others = [], metrics["baselines"] | ({"validation": metrics["valid"]} if metrics["valid"] else {})
+    for protocol, intervals in metrics["analyses"]["intervals"].items():
+        rows = [_row("th", ["", "test", "95% interval", *others])]
+        for name, (low, high) in intervals.items():
+            beside = (f"{values[protocol][name]:.4f}" for values in others.values())
+            rows.append(
+                _row("td", [name, f"{metrics['test'][protocol][name]:.4f}", f"{low:.4f} to {high:.4f}", *beside])
+            )
+        tables.append(f"<div><table><caption>{escape(protocol)}</caption>{''.join(rows)}</table></div>")
+    seen = "excluded" if metrics["exclude_seen"] else "allowed"
+    note = f"Baselines are on the test split. Seen items are {seen}. Intervals cover the choice of users, not of seeds."
+    return ["<h2>Metrics</h2>", f"<p>{note}</p>", _grid(tables)]
+
+
+def _cohorts(metric: str, metrics: dict[str, Any]) -> list[str]:
+    protocol, charts = next(iter(metrics["test"])), []
+    for key, whose in (("by_user_events", "user"), ("by_target_events", "target")):
+        found = metrics["analyses"][key]
+        sizes = {cohort: values[protocol]["users"] for cohort, values in found["model"].items()}
+        series = {who: [values[protocol][metric] for values in cohorts.values()] for who, cohorts in found.items()}
+        charts.append(bar_chart(f"{metric} by {whose}", f"the {whose}'s training events (below: users)", sizes, series))
+    return ["<h2>Cold and warm</h2>", f"<p>Test split, {escape(protocol)}.</p>", _grid(charts)]
+
+
+def _curves(metric: str, step: int, history: list[dict[str, Any]]) -> list[str]:
+    chosen = next((record["epoch"] for record in history if record["step"] == step), None)
+    valid = {r["epoch"]: values[metric] for r in history for values in r["valid"].values()}
+    speed = {r["epoch"]: r["targets"] / r["train_seconds"] for r in history}
+    charts = [
+        line_chart("Loss per target", {r["epoch"]: r["loss"] for r in history}, chosen),
+        line_chart(f"Validation {metric}", valid, chosen),
+        line_chart("Targets per second", speed, from_zero=True),
+    ]
+    seconds = sum(record["train_seconds"] for record in history)
+    note = (
+        f"{len(history)} epochs in {seconds:,.0f} s of training, at {median(speed.values()):,.0f} targets per second."
+    )
+    return ["<h2>Training</h2>", f"<p>{note} The dot marks the saved model.</p>", _grid(charts)]

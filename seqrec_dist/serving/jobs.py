@@ -1,0 +1,32 @@
+"""What the drivers of `evaluate` and `recommend` hand to their workers."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.ranking.settings import EvalSettings
+from seqrec_dist.serving.model_index import SavedModel
+from seqrec_dist.storage import Location
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    saved: SavedModel
+    dataset: Dataset
+    settings: EvalSettings
+    other: SavedModel | None
+
+
+@dataclass(frozen=True)
+class Recommend:
+    """`beside_out` is a file that the driver put there, to prove that the writing worker sees the same folder."""
+
+    saved: SavedModel
+    dataset: Dataset
+    out: Location
+    beside_out: Location
+    k: int
+    exclude_seen: bool
+    allow: pa.Array | None
+    deny: pa.Array | None

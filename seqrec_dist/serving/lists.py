@@ -1,0 +1,58 @@
+"""From histories to recommended lists: what the `recommend` verb and a loaded model have in common."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.jagged import Ints, Jagged
+from seqrec_dist.ranking.scorer import Scorer
+from seqrec_dist.ranking.top_k import top_k
+
+
+@dataclass(frozen=True)
+class Lists:
+    """items, scores: [users, k], with item -1 where a list is short. popular, skipped: [users]."""
+
+    items: Ints
+    scores: NDArray[np.float32]
+    popular: NDArray[np.bool_]
+    skipped: Ints
+
+
+@torch.no_grad()
+def make_lists(
+    scorer: Scorer, histories: Jagged, k: int, exclude_seen: bool, allowed: NDArray[np.bool_] | None, counts: Ints
+) -> Lists:
+    """The lists of every worker's users, in rank order. `allowed` and the training `counts` cover the catalog.
+
+    Unknown items are skipped. A user with no other gets the most popular items, scored by their counts.
+    """
+    known = histories.where(histories.values != UNKNOWN_ITEM)
+    seen = known if exclude_seen else known.cut(0, 0 * known.lengths)
+    all_seen, lengths, skipped = zip(
+        *scorer.group.gather((seen, known.lengths, histories.lengths - known.lengths)), strict=True
+    )
+    queries = scorer.group.concatenate(scorer.queries(known.or_else(0)), [len(part) for part in all_seen])
+    own = None if allowed is None else allowed[scorer.rows.start : scorer.rows.stop]
+    items, scores = top_k(scorer, queries, k, Jagged.concatenate(all_seen), own)
+
+    if (popular := np.concatenate(lengths) == 0).any():
+        ranked = counts if allowed is None else np.where(allowed, counts, -1)
+        contenders = np.flatnonzero(ranked >= np.partition(ranked, -items.shape[1])[-items.shape[1]])
+        best = contenders[np.argsort(-ranked[contenders], kind="stable")[: items.shape[1]]]
+        items[popular], scores[popular] = np.where(ranked[best] < 0, -1, best), ranked[best]
+    return Lists(items, scores, popular, np.concatenate(skipped))
+
+
+def allowed_items(catalog: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:
+    """Either list may hold UNKNOWN_ITEM. An item on both is denied."""
+    if allow is None and deny is None:
+        return None
+    allowed = np.full(catalog + 1, allow is None)  # the last entry is where an unknown item points
+    for items, value in ((allow, True), (deny, False)):
+        if items is not None:
+            allowed[items] = value
+    return allowed[:-1]

@@ -1,0 +1,132 @@
+"""A saved model in one process, for a service or a notebook. It needs neither Ray nor DeepSpeed."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from seqrec_dist.batch import pack
+from seqrec_dist.collectives import Group
+from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.errors import UserError
+from seqrec_dist.jagged import Ints, Jagged, offsets_of
+from seqrec_dist.models.transformer import recorded_attention
+from seqrec_dist.ranking.scorer import Scorer
+from seqrec_dist.ranking.top_k import top_k
+from seqrec_dist.serving.lists import allowed_items, make_lists
+from seqrec_dist.serving.model_index import SavedModel
+from seqrec_dist.serving.weights import load_scorer
+
+_AT_A_TIME = 4096
+
+
+class Recommendations(list[Any]):
+    """Item ids, best first.
+
+    `scores` go with them. `skipped` counts the history's unknown items, and `popular` tells that it had no other.
+    """
+
+    def __init__(self, items: Iterable[Any], scores: list[float], popular: bool = False, skipped: int = 0) -> None:
+        super().__init__(items)
+        self.scores, self.popular, self.skipped = scores, popular, skipped
+
+
+class _Likeness(Scorer):
+    def keys(self, rows: torch.Tensor | slice) -> torch.Tensor:
+        return self.model.likeness(self.table.weights[rows])[1]
+
+
+class Recommender:
+    """Histories are lists of item ids, oldest first. Ids match by their text, so 7 and "7" are one item."""
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._scorer, self._exclude_seen = load_scorer(saved, Group()), saved.origin.exclude_seen
+        self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
+        self._counts = saved.catalog.train_counts()
+        self._numbers = {_text(item): number for number, item in enumerate(self.item_ids)}
+
+    def recommend(
+        self,
+        histories: Iterable[Sequence[Any]],
+        k: int = 10,
+        allow: Iterable[Any] | None = None,
+        deny: Iterable[Any] | None = None,
+        exclude_seen: bool | None = None,
+    ) -> list[Recommendations]:
+        """The exact best `k` items for each history. By default, seen items are treated as in the run's evaluation."""
+        _check_length(k)
+        everyone = self._histories(histories)
+        allowed = allowed_items(
+            len(self.item_ids), *(None if ids is None else self._find(ids) for ids in (allow, deny))
+        )
+        exclude, result = self._exclude_seen if exclude_seen is None else exclude_seen, []
+        for start in range(0, len(everyone), _AT_A_TIME):
+            lists = make_lists(
+                self._scorer, everyone.lists(start, start + _AT_A_TIME), k, exclude, allowed, self._counts
+            )
+            rows = zip(*(a.tolist() for a in (lists.items, lists.scores, lists.popular, lists.skipped)), strict=True)
+            result += [self._named(*row) for row in rows]
+        return result
+
+    def similar_items(self, items: Iterable[Any], k: int = 10) -> list[Recommendations]:
+        """Each item's nearest others: by cosine for SASRec, and by Wasserstein distance for DT4SR."""
+        _check_length(k)
+        numbers, model, table = self._known(items), self._scorer.model, self._scorer.table
+        itself = Jagged(numbers, np.arange(len(numbers) + 1))
+        found, scores = top_k(_Likeness(model, table), model.likeness(table.weights[numbers])[0], k, itself)
+        return [self._named(*row) for row in zip(found.tolist(), scores.tolist(), strict=True)]
+
+    def attention(self, history: Sequence[Any]) -> dict[str, NDArray[np.float32]]:
+        """Each block's weights, [heads, query, key], over the history's latest `max_len` items."""
+        model = self._scorer.model
+        numbers = self._known(history)[-model.settings.max_len :]
+        if not len(numbers):
+            raise UserError("An empty history has no attention weights.")
+        with recorded_attention(model) as weights:
+            model(self._scorer.table.weights[numbers], pack(np.array([len(numbers)]), model.settings.max_len))
+        return {name: block[0, :, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
+
+    def user_uncertainty(self, histories: Iterable[Sequence[Any]]) -> NDArray[np.float32]:
+        """DT4SR only: the mean variance of each history's Gaussian. NaN for one with no known item."""
+        given = self._histories(histories)
+        known = given.where(given.values != UNKNOWN_ITEM)
+        variances = self._scorer.model.variances(self._scorer.queries(known.or_else(0))).mean(1).numpy()
+        return np.where(known.lengths > 0, variances, np.float32("nan"))
+
+    def item_uncertainty(self, items: Iterable[Any]) -> NDArray[np.float32]:
+        """DT4SR only: the mean variance of each item's Gaussian."""
+        model = self._scorer.model
+        return model.variances(model.likeness(self._scorer.table.weights[self._known(items)])[0]).mean(1).numpy()
+
+    def _find(self, items: Iterable[Any]) -> Ints:
+        if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+            raise UserError(f"Expected a list of item ids, and got {items!r}. Histories go in a list: [[a, b], [c]].")
+        return np.array([self._numbers.get(_text(item), UNKNOWN_ITEM) for item in items], np.int64)
+
+    def _known(self, items: Iterable[Any]) -> Ints:
+        items = items if isinstance(items, str | bytes) or not isinstance(items, Iterable) else list(items)
+        if UNKNOWN_ITEM in (numbers := self._find(items)):
+            raise UserError(f"The model has no item {list(items)[int(numbers.argmin())]!r}.")
+        return numbers
+
+    def _histories(self, histories: Iterable[Sequence[Any]]) -> Jagged:
+        found = [self._find(history) for history in histories]
+        return Jagged(
+            np.concatenate([np.zeros(0, np.int64), *found]), offsets_of(np.array([len(f) for f in found], int))
+        )
+
+    def _named(self, items: list[int], scores: list[float], *notes: Any) -> Recommendations:
+        ids = [self.item_ids[item] for item in items if item >= 0]
+        return Recommendations(ids, scores[: len(ids)], *notes)
+
+
+def _text(item: Any) -> str:
+    """pandas turns whole numbers into floats where a column has gaps."""
+    return str(int(item) if isinstance(item, float) and item.is_integer() else item)
+
+
+def _check_length(k: int) -> None:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise UserError(f"k={k} is not valid: it must be a whole number, at least 1.")

@@ -1,0 +1,16 @@
+"""The settings of the verbs that put a model to work. They stand at the top level, outside any section."""
+
+from dataclasses import dataclass
+
+from seqrec_dist.options import option
+
+
+@dataclass
+class ServingSettings:
+    out: str | None = option(None, "Where prepare, recommend, evaluate or export writes (path or URI).", free=True)
+    k: int = option(10, "The length of each recommended list.", at_least=1, free=True)
+    allow: str | None = option(
+        None, "Recommend only these items: a file with an id per line or an item column, or [a,b,c].", free=True
+    )
+    deny: str | None = option(None, "Never recommend these items. The form is that of allow.", free=True)
+    compare: str | None = option(None, "A second run on the same data, for a paired comparison.", free=True)

@@ -1,0 +1,88 @@
+"""What the workers of `recommend` and `evaluate` do with a saved model."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqrec_dist.collectives import Group
+from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids
+from seqrec_dist.data.dataset import Reader
+from seqrec_dist.errors import UserError
+from seqrec_dist.jagged import Ints
+from seqrec_dist.ranking import analyses
+from seqrec_dist.ranking.assessment import assess
+from seqrec_dist.ranking.evaluator import ModelRanker, rank_all
+from seqrec_dist.ranking.rounds import ROUND_USERS, Rounds
+from seqrec_dist.report.events import Link, Note
+from seqrec_dist.serving.jobs import Evaluate, Recommend
+from seqrec_dist.serving.lists import allowed_items, make_lists
+from seqrec_dist.serving.model_index import INDEX
+from seqrec_dist.serving.output import as_table, open_output
+from seqrec_dist.serving.shared_storage import require_files
+from seqrec_dist.serving.weights import load_scorer, view_of
+
+# The most recommendations that are in memory at a time.
+_ROUND_ROWS = 2**20
+_QUIET_SECONDS = 15
+
+
+def evaluate(job: Evaluate, group: Group, link: Link) -> dict[str, Any]:
+    files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file}
+    require_files(files | ({"compare": job.other.folder / INDEX} if job.other else {}), group)
+    view = view_of(job.saved, job.dataset)
+    report, ranks = assess(load_scorer(job.saved, group), view, job.settings)
+    if job.other:
+        rounds = Rounds(view, "test", job.settings.protocols, job.settings, group)
+        theirs = rank_all(ModelRanker(load_scorer(job.other, group)), rounds)
+        report["comparison"] = analyses.compare(ranks, theirs, job.settings.all_cutoffs)
+    return report | {"step": job.saved.origin.step}
+
+
+def recommend(job: Recommend, group: Group, link: Link) -> dict[str, Any]:
+    files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file, "out": job.beside_out}
+    require_files(files, group)
+    scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset)
+    started = told = time.monotonic()
+    ids, counts = job.saved.catalog.ids(), job.saved.catalog.train_counts()
+    allowed = allowed_items(
+        len(ids), *(_listed(*given, ids, link) for given in (("allow", job.allow), ("deny", job.deny)))
+    )
+    if allowed is not None and not allowed.any():
+        raise UserError("allow and deny leave no item that the model knows.")
+
+    reader, totals = Reader(job.dataset, None), Counter[str]()
+    size = max(min(ROUND_USERS, _ROUND_ROWS // (min(job.k, len(ids)) * group.size)), group.size)
+    with ExitStack() as cleanup:
+        append = cleanup.enter_context(open_output(job.out)) if group.leads else None
+        for start in range(0, len(reader), size):
+            users = np.arange(start, min(start + size, len(reader)))
+            stored = reader.take(np.array_split(users, group.size)[group.rank])
+            lists = make_lists(scorer, view.renumber(stored.items), job.k, job.exclude_seen, allowed, counts)
+            user_ids = pa.concat_arrays([part for part in group.gather(stored.user_ids) if part is not None])
+            if append:
+                append(table := as_table(lists, user_ids, ids))
+                totals.update(users=len(users), rows=len(table))
+                totals.update(popular_users=int(lists.popular.sum()), skipped_events=int(lists.skipped.sum()))
+            if time.monotonic() - told > _QUIET_SECONDS:
+                told = time.monotonic()
+                link.send(Note(f"{users[-1] + 1:,} of {len(reader):,} users"))
+        if totals["popular_users"] == len(reader):
+            raise UserError(
+                f"The model knows none of this log's items; its own ids look like {ids[0]}. Check data.item."
+            )
+    return {**totals, "seconds": time.monotonic() - started}
+
+
+def _listed(key: str, given: pa.Array | None, ids: pa.Array, link: Link) -> Ints | None:
+    if given is None:
+        return None
+    numbers = find_ids(given, ids)
+    if unknown := np.flatnonzero(numbers == UNKNOWN_ITEM).tolist():
+        link.send(
+            Note(f"{len(unknown):,} of {len(given):,} items in {key} are not the model's, such as {given[unknown[0]]}")
+        )
+    return numbers

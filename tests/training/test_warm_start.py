@@ -1,0 +1,45 @@
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+
+import seqrec_dist
+from seqrec_dist.errors import UserError
+from tests.support import TINY, assert_same_run, history_of, weights_of, write_log
+
+SIZE = ["model.dim=16", "model.heads=2", "model.max_len=6"]
+
+
+def rows_by_id(run):
+    return dict(zip(pd.read_parquet(run / "model/items.parquet").item_id, weights_of(run)["table"], strict=True))
+
+
+@pytest.mark.parametrize(("size", "stage"), [(1, 0), (3, 3)])
+def test_known_items_keep_their_rows_and_new_ones_are_added(trained, workers, tmp_path, size, stage):
+    earlier = shutil.copytree(trained / "sasrec", tmp_path / "earlier")
+    log = write_log(tmp_path / "newer.csv", [range(100, 200), range(120, 130)])
+    arguments = [f"data.path={log}", *SIZE, f"train.init_from={earlier}", f"train.zero_stage={stage}", "train.lr=1e-30"]
+    assert "50 items keep their rows, 50 are new" in workers.train(size, tmp_path / "run", *arguments, "train.epochs=1")
+    before, after = rows_by_id(earlier), rows_by_id(tmp_path / "run")
+    assert all(torch.equal(row, before[item]) for item, row in after.items() if item in before)
+    torch.testing.assert_close(weights_of(tmp_path / "run") | {"table": 0}, weights_of(earlier) | {"table": 0})
+    shutil.rmtree(earlier)
+    assert "Resumed at step 1" in workers.train(size, tmp_path / "run", *arguments, "train.epochs=2")
+
+
+def test_a_model_of_another_size_is_refused_with_the_settings_to_add(trained, tmp_path):
+    with pytest.raises(UserError, match=r"Add: model\.dim=16 model\.heads=2 model\.max_len=6"):
+        seqrec_dist.fit(trained / "log.csv", init_from=trained / "sasrec", dir=tmp_path)
+
+
+def test_a_refit_trains_on_all_events_for_the_chosen_epochs_and_is_what_is_served(small_log, tmp_path):
+    arguments = [*TINY, "train.epochs=30", "train.patience=2", "train.lr=0.05"]
+    run = seqrec_dist.fit(small_log, *arguments, refit=True, dir=tmp_path / "run")
+    epochs = len(history_of(run.dir)) - 2
+    seqrec_dist.fit(small_log, *arguments, split="none", epochs=epochs, dir=tmp_path / "all")
+    assert_same_run(tmp_path / f"run/refit-{epochs}", tmp_path / "all")
+    served, refitted, chosen = (
+        seqrec_dist.load(tmp_path / name).recommend([["i1"]])[0].scores for name in ("run", "all", "run/model")
+    )
+    assert served == refitted != chosen
