@@ -63,9 +63,8 @@ def speed(run: Path, peer: Path, scratch: Path) -> None:
     for _ in range(3):
         ours.append(quietly(recommend, run={"dir": run}, out=scratch / "lists")["seconds"])
         theirs += replay(peer, "recommend", dataset, str(run / "config.yaml"), 1, 1)["seconds"]
-    print(
-        f"Top 10 for {len(users):,} users: {median(ours):.2f} s, RePlay {median(theirs):.2f} s: {median(theirs) / median(ours):.2f}x"
-    )
+    ours, theirs = median(ours), median(theirs)
+    print(f"Top 10 for {len(users):,} users: {ours:.2f} s, RePlay {theirs:.2f} s: {theirs / ours:.2f}x", flush=True)
     measure("recommend", f"run.dir={run}", f"out={scratch / 'lists'}")
 
     model, seconds = seqrec_dist.load(run), []
@@ -91,17 +90,13 @@ def warm(log: str, cut: str, scratch: Path) -> None:
     fresh, curve = fit("fresh")
     started, warm_curve = fit("warm", init_from=scratch / "earlier")
     reached = next((step for step, value in warm_curve.items() if value >= curve[fresh["step"]]), None)
-    print(
-        f"Fresh: validation NDCG@10 {curve[fresh['step']]:.4f} at step {fresh['step']}. Warm reaches it at step {reached}."
-    )
+    print(f"Fresh: validation NDCG@10 {curve[fresh['step']]:.4f} at step {fresh['step']}. Warm: step {reached}.")
     for name, metrics in (("Fresh", fresh), ("Warm", started)):
         print(f"{name}: test NDCG@10 {metrics['test']['full']['ndcg@10']:.4f} at step {metrics['step']}")
     quietly(recommend, run={"dir": scratch / "warm"}, out=scratch / "lists")
     listed = pd.read_parquet(scratch / "lists").item_id
     new = listed[~listed.isin(seqrec_dist.load(scratch / "earlier").item_ids)]
-    print(
-        f"{len(new) / len(listed):.1%} of its recommendations are of {new.nunique():,} items that the first model never saw."
-    )
+    print(f"{len(new) / len(listed):.1%} of its lists are {new.nunique():,} items that the first model never saw.")
     paired = quietly(evaluate, run={"dir": scratch / "warm"}, compare=str(scratch / "fresh"))["comparison"]
     print("Warm minus fresh, test NDCG@10:", paired["full"]["ndcg@10"])
 
