@@ -88,10 +88,10 @@ def precision_checks(device: Device, models: tuple[str, ...], epochs: int) -> It
             yield text, abs(loss / exact - 1) < 0.03 and ndcg > 5 * popularity
 
 
-def speeds(device: Device, shrink: int) -> Iterator[str]:
-    for recipe, (users, items, length) in SHAPES.items():
+def speeds(device: Device, quick: bool) -> Iterator[str]:
+    for recipe, (users, items, length) in list(SHAPES.items())[: 1 if quick else None]:
         with TemporaryDirectory() as folder:
-            pq.write_table(synthetic_log(users // shrink, items, length), f"{folder}/log.parquet")
+            pq.write_table(synthetic_log(users // 100 if quick else users, items, length), f"{folder}/log.parquet")
             for precision in ("fp32", "bf16"):
                 settings = (f"data.path={folder}/log.parquet", "train.epochs=3", "eval.max_users=100")
                 epoch = min(
@@ -121,7 +121,7 @@ def main() -> None:
         for text, passed in checks:
             print("ok    " if passed else "FAILED", text, flush=True)
             failed |= not passed
-    for line in speeds(device, 100 if options.quick else 1):
+    for line in speeds(device, options.quick):
         print(line, flush=True)
     sys.exit(int(failed))
 

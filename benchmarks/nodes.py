@@ -7,6 +7,7 @@ an empty network namespace to build its bridge in. The job must finish by itself
 an unbroken run on one worker.
 """
 
+import json
 import logging
 import os
 import secrets
@@ -78,6 +79,10 @@ def table(run: Location) -> np.ndarray:
     return np.concatenate([safetensors.numpy.load(file.read())["rows"] for file in files])
 
 
+def epochs(run: Location) -> list[tuple[int, int]]:
+    return [(r["step"], r["targets"]) for r in map(json.loads, (run / "history.jsonl").read().splitlines())]
+
+
 def main() -> None:
     if set(psutil.net_if_addrs()) - {"lo"}:
         sys.exit("Run this in an empty network namespace: see the top of this file.")
@@ -132,10 +137,12 @@ def main() -> None:
         )
         submit(head, data, f"run.dir={whole}").communicate()
 
-    expected = table(whole)
+    expected, same_epochs = table(whole), epochs(run) == epochs(whole)
     gap = np.linalg.norm(table(run) - expected) / np.linalg.norm(expected)
-    print(f"Finished by itself: {survived}. Relative difference from an unbroken run's table: {gap:.1e}")
-    sys.exit(int(not (told and survived and gap < 1e-3)))
+    print(f"Finished by itself: {survived}. Each epoch had an unbroken run's steps and targets: {same_epochs}.")
+    print(f"Relative difference from that run's table: {gap:.1e}")
+    # Unbroken runs on one and on two workers differ by 2e-3 here, through rounding.
+    sys.exit(int(not (told and survived and same_epochs and gap < 5e-3)))
 
 
 if __name__ == "__main__":

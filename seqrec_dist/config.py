@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +137,7 @@ def _literal(value: Any) -> Any:
     """Keeps OmegaConf from taking `${...}` in a user's text for an interpolation."""
     if isinstance(value, dict):
         return {key: _literal(inner) for key, inner in value.items()}
-    if isinstance(value, str | Path):
+    if isinstance(value, str | Path | date):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
     return value
 

@@ -38,10 +38,14 @@ class ServedRun:
         if not folder.config.is_file():
             raise UserError(f"{folder.root} is not a run: it has no config.yaml.")
         named = {key for key, _ in given}
+        reading = sorted(key for key in named if key.startswith("data.") and key != "data.path")
         dropped = {"data.path"} if table is not None else set()
         dropped |= {"data.cut"} if "data.split" in named else set()
         own = [(k, v) for k, v in read_recipe(str(folder.config)) if not k.startswith("cluster.") and k not in dropped]
-        return cls(folder, compose(own + given), table, table is not None or any(k.startswith("data.") for k in named))
+        settings = compose(own + given)
+        if reading and is_prepared(settings.data.path):
+            raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
+        return cls(folder, settings, table, table is not None or bool(reading) or "data.path" in named)
 
     def output_file(self, text: str) -> Location:
         """Refuses a folder, and any file that the run or the command depends on."""

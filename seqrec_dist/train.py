@@ -60,6 +60,7 @@ def _train(settings: Settings, table: Any) -> Run:
         if settings.train.refit:
             epochs = next(record["epoch"] for record in history if record["step"] == metrics["step"])
             terminal.say(f"Refitting on all events for {epochs} epochs")
+            as_given.eval.exclude_seen = settings.eval.exclude_seen
             _train(_refit_settings(as_given, epochs, str(folder.root / f"refit-{epochs}")), table)
             run.finish(f"refit-{epochs}")
     return Run(str(folder.root), metrics)

@@ -42,6 +42,11 @@ def test_newer_data_is_matched_by_id_and_unknown_items_are_skipped_or_missed(tra
     assert metrics["analyses"]["by_target_events"]["model"]["0"]["popular20"]["users"] == 1
 
 
+def test_reading_settings_for_a_prepared_dataset_are_refused(trained):
+    with pytest.raises(UserError, match="prepared already"):
+        evaluate(f"run.dir={trained / 'sasrec'}", f"data.path={trained / 'sasrec/data'}", "data.min_events=3")
+
+
 def test_two_runs_are_compared_user_by_user(trained, tmp_path, capsys):
     seqrec_dist.fit(trained / "log.csv", *TINY, max_steps=1, dir=tmp_path / "weak")
     compared = evaluate(f"run.dir={trained / 'sasrec'}", f"compare={tmp_path / 'weak'}")["comparison"]["full"][

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.2
 # The leading worker counts as gone when it has not been in touch for this long.
 _SILENCE_SECONDS = 5.0
 # A run that has fewer workers than it wants grows once there has been room for more this long.
-_GROW_SECONDS = 15.0
+_GROW_SECONDS = 10.0
 
 
 @dataclass(frozen=True)

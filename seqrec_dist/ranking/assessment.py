@@ -8,7 +8,7 @@ import torch
 from seqrec_dist.data.view import View
 from seqrec_dist.ranking import analyses
 from seqrec_dist.ranking.baselines import Counts, count_transitions
-from seqrec_dist.ranking.evaluator import ModelRanker, Ranks, rank_all, summarise
+from seqrec_dist.ranking.evaluator import ModelRanker, Ranks, rank_all, rank_with, summarise
 from seqrec_dist.ranking.rounds import Rounds
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.settings import EvalSettings
@@ -20,13 +20,14 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings) -> tuple[dict[str
     valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group))
     rounds = Rounds(view, "test", settings.protocols, settings, group)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
-    ranks = {"model": rank_all(model, rounds), "popularity": {}, "markov": {}}
+    ranks: dict[str, Ranks] = {"model": {}, "popularity": {}, "markov": {}}
     details: dict[str, Any] = {}
     if len(rounds):
-        ranks["popularity"] = rank_all(Counts(view, group), rounds)
-        ranks["markov"] = rank_all(Counts(view, group, count_transitions(view, rounds, group)), rounds)
+        without_negatives = Rounds(view, "test", [], settings, group)
+        markov = Counts(view, group, count_transitions(view, without_negatives, group))
+        ranks = rank_with({"model": model, "popularity": Counts(view, group), "markov": markov}, rounds)
         details["intervals"] = analyses.intervals(ranks["model"], cutoffs)
-        for name, events in _cohort_events(scorer, view, rounds).items():
+        for name, events in _cohort_events(scorer, view, without_negatives).items():
             details[name] = {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
         if model.listed is not None:
             details["coverage"] = {"k": model.list_length, "share": len(model.listed) / scorer.catalog}

@@ -1,6 +1,6 @@
 """Ranks each user's target, for a model or a baseline. All workers do this together and get the same result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +18,21 @@ Ranks = dict[str, NDArray[np.float64]]
 Ranker = Callable[[Round, list[str]], Ranks]
 
 
-def rank_all(ranker: Ranker, rounds: Rounds) -> Ranks:
-    """Empty if the split has no users."""
-    found = [(ranker(round_, rounds.protocols), round_.missed) for round_ in rounds.each()]
+def rank_with(rankers: Mapping[str, Ranker], rounds: Rounds) -> dict[str, Ranks]:
+    """Each ranker's ranks, from one pass over the users. They are empty if the split has no users."""
+    found: dict[str, list[Ranks]] = {name: [] for name in rankers}
+    for round_ in rounds.each():
+        for name, ranker in rankers.items():
+            ranks = ranker(round_, rounds.protocols)
+            found[name].append({protocol: np.where(round_.missed, np.inf, ranks[protocol]) for protocol in ranks})
     return {
-        protocol: np.concatenate([np.where(missed, np.inf, ranks[protocol]) for ranks, missed in found])
-        for protocol in (rounds.protocols if found else [])
+        name: {protocol: np.concatenate([part[protocol] for part in parts]) for protocol in rounds.protocols if parts}
+        for name, parts in found.items()
     }
+
+
+def rank_all(ranker: Ranker, rounds: Rounds) -> Ranks:
+    return rank_with({"only": ranker}, rounds)["only"]
 
 
 def summarise(ranks: Ranks, cutoffs: list[int]) -> dict[str, Metrics]:

@@ -15,10 +15,10 @@ h1 { margin-bottom: 0 } h1, li { overflow-wrap: anywhere } h2 { margin-top: 2rem
 .lead { font-size: 1.15rem; color: var(--ink) }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(460px, 100%), 1fr)); gap: 1.5rem }
 .grid > div, pre { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; white-space: nowrap }
+table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; white-space: nowrap }
 caption, figcaption { font-weight: 600; text-align: left }
-th, td { padding: .2rem .45rem; text-align: right; border-bottom: 1px solid var(--rule) }
-th:first-child, td:first-child { text-align: left } th { color: var(--soft); font-weight: 500 }
+th, td { padding: .2rem .35rem; text-align: right; border-bottom: 1px solid var(--rule) }
+tr > :first-child { text-align: left } th { color: var(--soft); font-weight: 500 }
 td:nth-child(2) { font-weight: 600 }
 figure { margin: 0 } figcaption span { font-weight: 400; font-size: 13px; margin-left: .8rem; white-space: nowrap }
 i { display: inline-block; width: .7em; height: .7em; margin-right: .3em }
@@ -65,7 +65,7 @@ def _grid(cells: Sequence[str]) -> str:
 
 
 def _metric_tables(metrics: dict[str, Any]) -> list[str]:
-    tables, others = [], metrics["baselines"] | ({"validation": metrics["valid"]} if metrics["valid"] else {})
+    tables, others = [], metrics["baselines"] | ({"valid": metrics["valid"]} if metrics["valid"] else {})
     for protocol, intervals in metrics["analyses"]["intervals"].items():
         rows = [_row("th", ["", "test", "95% interval", *others])]
         for name, (low, high) in intervals.items():

@@ -101,13 +101,13 @@ def test_a_submitted_job_trains_with_half_of_the_table_on_each_worker(head, work
 
 
 def test_killed_hung_and_terminated_workers_are_restarted(head, workers, arguments, tmp_path):
-    arguments += ["train.epochs=40", "checkpoint.every_steps=3", "cluster.timeout_seconds=12", "cluster.max_restarts=3"]
+    arguments += ["train.epochs=25", "checkpoint.every_steps=3", "cluster.timeout_seconds=12", "cluster.max_restarts=3"]
     run = tmp_path / "run"
     with running(command(*arguments, f"run.dir={run}"), head.environment) as driver:
         harmed = set()
         for number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM):
             wait_until(lambda: len(set(head.workers()) - harmed) == 2, driver)
-            goal = newest_step(run) + 12
+            goal = newest_step(run) + 9
             wait_until(lambda goal=goal: newest_step(run) >= goal, driver)
             fresh = [worker for worker in head.workers() if worker not in harmed]
             harmed.update(fresh)

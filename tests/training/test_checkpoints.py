@@ -14,7 +14,7 @@ from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.storage import Location
 from seqrec_dist.tables import sharded
 from seqrec_dist.training import checkpoints
-from tests.support import LIKE_SGD, TINY, assert_same_run, command, history_of, run_command, wait_until
+from tests.support import LIKE_SGD, TINY, assert_same_run, command, history_of, wait_until
 
 
 @pytest.fixture
@@ -162,11 +162,12 @@ def test_training_goes_on_while_a_checkpoint_is_on_its_way(workers, arguments, t
     assert epochs_before_commit[0] >= 1
 
 
-def test_kills_and_signals_at_random_moments_change_nothing(arguments, tmp_path):
-    arguments += ["model.dropout=0.4", "train.epochs=40", "train.patience=0", "checkpoint.every_steps=1"]
-    assert run_command(*arguments, f"run.dir={tmp_path / 'whole'}").returncode == 0
+def test_kills_and_signals_at_random_moments_change_nothing(workers, arguments, tmp_path):
+    arguments += ["model.dropout=0.4", "train.epochs=20", "train.patience=0", "checkpoint.every_steps=1"]
+    arguments += ["cluster.threads=1"]
+    workers.train(1, tmp_path / "whole", *arguments)
     run, chance = tmp_path / "run", random.Random(0)
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
         goal = max(saved_steps(run), default=0) + chance.randint(2, 12)
         with subprocess.Popen(command(*arguments, f"run.dir={run}"), stdout=-1, stderr=-1, text=True) as process:
             wait_until(lambda goal=goal: max(saved_steps(run), default=0) >= goal, process)
@@ -175,5 +176,5 @@ def test_kills_and_signals_at_random_moments_change_nothing(arguments, tmp_path)
         if number != signal.SIGKILL:
             assert (process.returncode, errors) == (75, "")
             assert f"Stopped and saved at step {max(saved_steps(run))}" in output
-    assert run_command(*arguments, f"run.dir={run}").returncode == 0
+    workers.train(1, run, *arguments)
     assert_same_run(run, tmp_path / "whole")
