@@ -122,8 +122,7 @@ def _find_data(settings: Settings, table: Any, say: Callable[[str], None]) -> Da
 def _refuse_foreign(folder: RunFolder) -> None:
     if folder.root.is_file():
         raise UserError(f"run.dir={folder.root} is a file. Choose a folder.")
-    ours = {folder.config, folder.data, folder.checkpoints, folder.history, folder.metrics, folder.model, folder.report}
-    if not folder.identity.is_file() and (clashes := ours & set(folder.root.children())):
+    if not folder.identity.is_file() and (clashes := set(folder.contents) & set(folder.root.children())):
         raise UserError(f"{folder.root} is not a run, but holds {min(clashes).name}. Choose an empty or new run.dir.")
 
 
@@ -140,10 +139,9 @@ def _refuse_change(folder: RunFolder, earlier: dict[str, Any], fixed: dict[str, 
     changes = [] if earlier["source"] == source else ["the log at data.path has other content"]
     for key, value in fixed.items():
         before = earlier["settings"].get(key, value)
-        if value not in (before, earlier["resolved"].get(key, before)) and not (
-            value is None and key in earlier["resolved"]
-        ):
-            changes.append(f"{key} was {before} and is now {value}")
+        # A setting that was left open may be left open again, or be given as the run resolved it.
+        if value not in ((None, earlier["resolved"][key]) if key in earlier["resolved"] else (before,)):
+            changes.append(f"{key} was {earlier['resolved'].get(key, before)} and is now {value}")
     if changes:
         raise UserError(
             f"{folder.root} holds a run that differs from this one: {'; '.join(changes)}. Choose another run.dir, "
@@ -155,9 +153,8 @@ def _check_warm_start(settings: Settings, dataset: Dataset, say: Callable[[str],
     """It starts from the model that validation chose, since a refitted one has trained on every held-out event."""
     saved = SavedModel.open(RunFolder(Location.parse(str(settings.train.init_from))).model)
     ours, theirs = asdict(settings.model), asdict(saved.model)
-    if differing := [
-        f"model.{key}={value}" for key, value in theirs.items() if key != "dropout" and ours[key] != value
-    ]:
+    differing = [f"model.{key}={value}" for key, value in theirs.items() if key != "dropout" and ours[key] != value]
+    if differing:
         raise UserError(f"The model of train.init_from has other settings. Add: {' '.join(differing)}")
     saved.refuse_known_targets(dataset)
     if saved.origin.split == "time" and settings.data.split == "leave_one_out":

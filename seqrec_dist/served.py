@@ -49,18 +49,11 @@ class ServedRun:
 
     def output_file(self, text: str) -> Location:
         """Refuses a folder, and any file that the run or the command depends on."""
-        out, settings, folder = Location.lasting("out", text), self.settings, self.folder
+        out, settings = Location.lasting("out", text), self.settings
         inputs = [Location.parse(path) for path in (settings.data.path, settings.allow, settings.deny) if path]
-        own = [
-            folder.model,
-            folder.checkpoints,
-            folder.data,
-            folder.config,
-            folder.identity,
-            folder.history,
-            folder.metrics,
-        ]
-        if out.is_folder() or any(f"{out.path}/".startswith(f"{place.path}/") for place in inputs + own):
+        if out.is_folder() or any(
+            f"{out.path}/".startswith(f"{place.path}/") for place in inputs + self.folder.contents
+        ):
             raise UserError(f"out={text} is a folder, an input, or part of the run. Name another file.")
         return out
 

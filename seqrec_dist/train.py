@@ -47,9 +47,8 @@ def _train(settings: Settings, table: Any) -> Run:
             terminal.say(f"{summary}\n{describe_evaluation(run.job.dataset, settings.eval)}")
             run.start(settings)
             with terminal:
-                launch(
-                    Task("seqrec_dist.training.worker:work", run.job), settings.cluster, terminal.show, stoppable=True
-                )
+                task = Task("seqrec_dist.training.worker:work", run.job)
+                launch(task, settings.cluster, terminal.show, stoppable=True)
         metrics, history = folder.metrics.read_json(), list(map(json.loads, folder.history.read().splitlines()))
         if not finished:
             title = f"{settings.model.name}: {folder.root.name}"

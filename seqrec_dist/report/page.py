@@ -15,7 +15,8 @@ h1 { margin-bottom: 0 } h1, li { overflow-wrap: anywhere } h2 { margin-top: 2rem
 .lead { font-size: 1.15rem; color: var(--ink) }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(460px, 100%), 1fr)); gap: 1.5rem }
 .grid > div, pre { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; white-space: nowrap }
+table { border-collapse: collapse; width: 100%; font-size: 14px;
+  font-variant-numeric: tabular-nums; white-space: nowrap }
 caption, figcaption { font-weight: 600; text-align: left }
 th, td { padding: .2rem .35rem; text-align: right; border-bottom: 1px solid var(--rule) }
 tr > :first-child { text-align: left } th { color: var(--soft); font-weight: 500 }

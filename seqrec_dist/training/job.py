@@ -57,6 +57,12 @@ class RunFolder:
     def model(self) -> Location:
         return self.root / "model"
 
+    @property
+    def contents(self) -> list[Location]:
+        """What training writes, and nothing else may."""
+        files = [self.identity, self.config, self.history, self.metrics, self.report]
+        return [*files, self.data, self.checkpoints, self.model]
+
 
 @dataclass(frozen=True)
 class Job:
