@@ -1,6 +1,6 @@
 """Kills training at random moments, and checks that each resumed run equals an unbroken one, bit for bit.
 
-    python benchmarks/faults.py [--kills 36] [--seed 0]
+    python benchmarks/faults.py [--kills 30] [--seed 0]
 
 Victims get SIGKILL: one worker (Ray restarts it), the driver, or every process at once. Dropout is on.
 """
@@ -19,8 +19,9 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-STEPS = 320
-COMMON = ["train.epochs=20", "train.patience=0", "checkpoint.every_steps=3", "cluster.threads=1", "cluster.device=cpu"]
+STEPS = 500
+COMMON = [f"train.max_steps={STEPS}", "train.patience=0", "checkpoint.every_steps=3"]
+COMMON += ["cluster.threads=1", "cluster.device=cpu"]
 SETUPS = {
     "1 worker": ["model.dropout=0.3"],
     "2 workers, ZeRO 0": ["sasrec-paper", "cluster.workers=2"],
@@ -42,7 +43,8 @@ def finish(driver: psutil.Popen, run: Path) -> None:
 def outcome(run: Path) -> tuple[object, ...]:
     """The model's bytes, the newest checkpoint's table and moments, each epoch's loss, and the metrics."""
     history = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
-    files = [*run.glob("model/*.safetensors"), *run.glob(f"checkpoints/step-*{STEPS}/table/*.distcp")]
+    table = (run / f"checkpoints/step-{STEPS:09d}/table").iterdir()
+    files = [*run.glob("model/*.safetensors"), *(file for file in table if file.suffix == ".distcp")]
     losses = [(record["epoch"], record["loss"]) for record in history]
     return {file.name: file.read_bytes() for file in files}, losses, (run / "metrics.json").read_text()
 
@@ -75,13 +77,13 @@ def workers(driver: psutil.Popen) -> list[psutil.Process]:
 
 def drill(settings: list[str], run: Path, kills: int, chance: random.Random) -> Counter[str]:
     tally, driver = Counter[str](), start(settings, run)
-    for _ in range(kills):
+    for left in range(kills, 0, -1):
         victim = chance.choice(["worker", "driver", "all"] if "cluster.workers=2" in settings else ["driver"])
         moment = chance.choice(["start-up", *["training", "save"] * 3])
         if moment == "start-up" and victim != "worker":
             time.sleep(chance.uniform(0.5, 3))
         else:
-            goal = committed(run) + chance.randint(4, STEPS // kills - 6)
+            goal = committed(run) + chance.randint(4, max((STEPS - committed(run)) // (left + 2), 4))
             wait_for(lambda goal=goal: committed(run) >= goal, driver)
             time.sleep(chance.uniform(0, 0.05))
         if driver.poll() is not None:
@@ -104,7 +106,7 @@ def drill(settings: list[str], run: Path, kills: int, chance: random.Random) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=36, choices=range(3, 91), metavar="3..90")
+    parser.add_argument("--kills", type=int, default=30, choices=range(3, 61), metavar="3..60")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     chance, total, same = random.Random(options.seed), Counter[str](), True

@@ -22,6 +22,7 @@ from peer import grow_catalog, replay, replay_python
 from scale import measure
 
 import seqrec_dist
+from seqrec_dist.config import load_settings
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.recommend import recommend
@@ -87,8 +88,10 @@ def warm(log: str, cut: str, scratch: Path) -> None:
         return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history}
 
     fit("earlier", split="time", cut=cut)
-    fresh, curve = fit("fresh")
     started, warm_curve = fit("warm", init_from=scratch / "earlier")
+    # Both validate on the targets that the earlier model cannot have trained on.
+    fresh, curve = fit("fresh", valid_after=load_settings([str(scratch / "warm/config.yaml")]).eval.valid_after)
+    print("Warm validation by step:", {step: round(value, 4) for step, value in warm_curve.items()})
     reached = next((step for step, value in warm_curve.items() if value >= curve[fresh["step"]]), None)
     print(f"Fresh: validation NDCG@10 {curve[fresh['step']]:.4f} at step {fresh['step']}. Warm: step {reached}.")
     for name, metrics in (("Fresh", fresh), ("Warm", started)):

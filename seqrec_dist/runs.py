@@ -5,9 +5,10 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from seqrec_dist import moments
 from seqrec_dist.config import Settings, entries, to_yaml
 from seqrec_dist.data.benchmarks import BENCHMARKS
 from seqrec_dist.data.build import prepare_log, reading_settings
@@ -93,10 +94,8 @@ def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) 
                 f"No user has two training events, so there is no next item to learn. The log has "
                 f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
             )
-        if settings.train.init_from and not earlier:
-            _check_warm_start(settings, dataset, say)
         resolved = earlier["resolved"] if earlier else _resolve(settings, dataset)
-        settings.eval.max_users, settings.eval.exclude_seen = resolved["eval.max_users"], resolved["eval.exclude_seen"]
+        settings.eval = replace(settings.eval, **{key.removeprefix("eval."): value for key, value in resolved.items()})
         identity = {"source": source, "dataset": dataset.manifest.fingerprint, "settings": fixed, "resolved": resolved}
         yield OpenRun(Job(settings, dataset, folder, lease), {"format_version": FORMAT_VERSION} | identity | earlier)
 
@@ -149,16 +148,21 @@ def _refuse_change(folder: RunFolder, earlier: dict[str, Any], fixed: dict[str, 
         )
 
 
-def _check_warm_start(settings: Settings, dataset: Dataset, say: Callable[[str], None]) -> None:
-    """It starts from the model that validation chose, since a refitted one has trained on every held-out event."""
+def _check_warm_start(settings: Settings, dataset: Dataset) -> str | None:
+    """Returns the earlier model's last training time, if it may have trained on validation targets up to then.
+
+    The model is the one that validation chose, since a refitted one has trained on every held-out event.
+    """
     saved = SavedModel.open(RunFolder(Location.parse(str(settings.train.init_from))).model)
     ours, theirs = asdict(settings.model), asdict(saved.model)
     differing = [f"model.{key}={value}" for key, value in theirs.items() if key != "dropout" and ours[key] != value]
     if differing:
         raise UserError(f"The model of train.init_from has other settings. Add: {' '.join(differing)}")
     saved.refuse_known_targets(dataset)
-    if saved.origin.split == "time" and settings.data.split == "leave_one_out":
-        say("The earlier model trained on the validation targets of users with no newer event, but on no test target")
+    origin = saved.origin
+    if origin.train_until is None or origin.split in ("leave_one_out", settings.data.split):
+        return None
+    return moments.iso_date(origin.train_until // 1000)
 
 
 def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
@@ -173,7 +177,9 @@ def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
             targets = min(targets, train.max_steps * train.batch_size * min(-(-targets // trained), max_len))
         affordable = max(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
         users = affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
+    trained_until = _check_warm_start(settings, dataset) if settings.train.init_from else None
     return {
+        "eval.valid_after": settings.eval.valid_after or trained_until,
         "eval.max_users": users,
         "eval.exclude_seen": manifest.repeat_share < _REPEATS if exclude_seen is None else exclude_seen,
     }

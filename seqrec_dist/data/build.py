@@ -76,7 +76,7 @@ def _build(
         step("Numbering the items")
         catalog = _map_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
-        folders = _partition(db, count, scratch)
+        folders = _partition(db, count, ties == "shuffle", scratch)
 
     partitions = (
         Partition(
@@ -85,7 +85,6 @@ def _build(
             settings.split,
             selection.cut,
             drop_repeats=events.own_times,
-            shuffle_ties=ties == "shuffle",
         )
         for number, folder in enumerate(folders)
     )
@@ -146,12 +145,14 @@ def _map_items(db: sql.Database, file: Path) -> int:
     return int(catalog)
 
 
-def _partition(db: sql.Database, count: int, scratch: Path) -> list[Location]:
+def _partition(db: sql.Database, count: int, shuffle_ties: bool, scratch: Path) -> list[Location]:
     """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order."""
+    # By the ids and not the items' numbers, so that a longer log keeps the order, and with it the held-out events.
+    tie = "hash(user::VARCHAR || ' ' || item::VARCHAR || ' ' || time) >> 1" if shuffle_ties else "place"
     db.execute("SET preserve_insertion_order = false")
     db.execute(f"""
         COPY (
-            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, place,
+            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, ({tie})::BIGINT AS place,
                 (hash(user::VARCHAR) >> 32) * {count} >> 32 AS part
             FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
         ) TO {sql.text(scratch / "partitions")} (FORMAT parquet, PARTITION_BY part)

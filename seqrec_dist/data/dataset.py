@@ -147,6 +147,14 @@ class Reader:
                 column = file.read(["train_events"]).column(0)
             yield column.to_numpy()
 
+    def validation_times(self) -> Iterator[Ints]:
+        """The time of each user's validation target, some users at a time."""
+        for part in self.parts:
+            with open_parquet(self._folder / part.file) as file:
+                for rows in file.iter_batches(16 * part.group_rows, columns=["times", "train_events"]):
+                    times = rows["times"]
+                    yield times.values.to_numpy()[times.offsets.to_numpy()[:-1] + rows["train_events"].to_numpy()]
+
     def _read(self, groups: Ints) -> None:
         part_of = np.searchsorted(self._first_groups, groups, side="right") - 1
         for part in np.unique(part_of).tolist():

@@ -26,14 +26,13 @@ _GROUP_EVENTS = 16_384
 
 @dataclass(frozen=True)
 class Partition:
-    """`events` are Parquet files with `user`, `item` (its index), `time` and `place`. Files are named from `prefix`."""
+    """`events` are Parquet files with `user`, `item` (its index), `time`, and `place`, which orders equal times."""
 
     prefix: str
     events: list[bytes]
     split: str
     cut: int | None
     drop_repeats: bool
-    shuffle_ties: bool
 
 
 @dataclass(frozen=True)
@@ -118,8 +117,7 @@ def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:
                 )
         if partition.drop_repeats:
             rows = f"(SELECT user, item, time, min(place) AS place FROM {rows} GROUP BY ALL)"
-        ties = "hash(user::VARCHAR, item, time), place" if partition.shuffle_ties else "place"
-        query = f"SELECT user, item, time FROM {rows} ORDER BY hash(user::VARCHAR), user, time, {ties}"
+        query = f"SELECT user, item, time FROM {rows} ORDER BY hash(user::VARCHAR), user, time, place"
         (events,) = db.sql(query).to_arrow_table().combine_chunks().to_batches()
     return events, count - len(events)
 

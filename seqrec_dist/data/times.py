@@ -1,15 +1,14 @@
 """Reads times, as numbers of any unit or as dates in the usual spellings."""
 
 import re
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from seqrec_dist import moments
 from seqrec_dist.data import sql
 from seqrec_dist.errors import UserError
 
 # What a date or an epoch number in seconds or finer looks like.
 TIME_PATTERN = r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}([ T,].*)?|1\d{9}(\d{3}){0,3}(\.\d+)?|9\d{8}"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MISSING = "('na', 'n/a', 'nan', 'nat', 'null', 'none', '\\n')"
 _NUMERIC_DAYS = [mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
 _DAYS = [
@@ -110,13 +109,12 @@ def readings_of_moment(text: str, unit: int) -> list[int]:
         number = Decimal(text)
         return [int(number * unit), int(number * nanoseconds_per_unit(abs(float(number))))]
     try:
-        moment = datetime.fromisoformat(text)
+        return [moments.microseconds(text) * 1000]
     except ValueError as error:
         raise UserError(
             f"data.cut={text} is neither a number nor a date like 2024-06-01 or 2024-06-01T12:00."
         ) from error
-    return [(moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000]
 
 
 def show_moment(nanoseconds: int, unit: int) -> str:
-    return f"{nanoseconds // unit} ({_EPOCH + timedelta(microseconds=nanoseconds // 1000):%Y-%m-%d %H:%M:%S} UTC)"
+    return f"{nanoseconds // unit} ({moments.iso_date(nanoseconds // 1000)})"

@@ -11,6 +11,7 @@ from seqrec_dist.collectives import Group
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import Reader
 from seqrec_dist.data.view import View
+from seqrec_dist.errors import UserError
 from seqrec_dist.jagged import Ints, Jagged, offsets_of, ranges
 from seqrec_dist.objectives import negatives
 from seqrec_dist.ranking.settings import EvalSettings, sampled_negatives
@@ -55,6 +56,8 @@ class Rounds:
         self._split, self._exclude, self._group = split, bool(settings.exclude_seen), group
         self.protocols = list(dict.fromkeys(protocols))
         self._users = self._sample(settings.max_users)
+        if split == "valid" and settings.valid_after and len(self._reader):
+            self._users = self._later_users(settings)
         self._negatives = sum(map(sampled_negatives, self.protocols))
         by_popularity = any(protocol.startswith("popular") for protocol in protocols)
         self._cumulative_counts = offsets_of(view.catalog.train_counts()) if by_popularity else None
@@ -69,6 +72,18 @@ class Rounds:
         bounds = offsets_of(np.array([part.users for part in self._reader.parts], np.int64))
         size = min(most or len(self._reader), len(self._reader))
         return ranges(bounds[:-1], np.diff(bounds * size // max(len(self._reader), 1)))
+
+    def _later_users(self, settings: EvalSettings) -> Ints:
+        later = np.zeros(0, np.int64)
+        if self._view.dataset.manifest.train_until is not None:
+            after = settings.valid_after_microseconds
+            later = np.flatnonzero(np.concatenate([times // 1000 > after for times in self._reader.validation_times()]))
+        if not len(later):
+            raise UserError(
+                f"No validation target has a time after eval.valid_after={settings.valid_after}. "
+                "Use a log with newer events, or train with data.split=none."
+            )
+        return later[:: -(-len(later) // (settings.max_users or len(later)))]
 
     def each(self) -> Iterable[Round]:
         """All workers go through these together."""

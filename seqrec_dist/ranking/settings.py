@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from seqrec_dist import moments
 from seqrec_dist.errors import UserError
 from seqrec_dist.options import option
 
@@ -25,6 +26,11 @@ class EvalSettings:
         "Default: all, unless that would take far longer than training.",
         at_least=1,
     )
+    valid_after: str | None = option(
+        None,
+        "Validate only on targets after this ISO date. "
+        "Default: on all, or on those that the model of train.init_from cannot have trained on.",
+    )
     exclude_seen: bool | None = option(
         None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."
     )
@@ -43,6 +49,14 @@ class EvalSettings:
                 )
         if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
             raise UserError(f"eval.metric={self.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
+        try:
+            _ = self.valid_after_microseconds
+        except ValueError as error:
+            raise UserError(f"eval.valid_after={self.valid_after} is not a date like 2024-06-01T12:00.") from error
+
+    @property
+    def valid_after_microseconds(self) -> int | None:
+        return None if self.valid_after is None else moments.microseconds(self.valid_after)
 
     @property
     def all_cutoffs(self) -> list[int]:

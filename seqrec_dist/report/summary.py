@@ -29,4 +29,5 @@ def describe_evaluation(dataset: Dataset, settings: EvalSettings) -> str:
         return "No user has a held-out event, so there are no metrics and the last weights become the model"
     sample = f"a fixed sample of {settings.max_users:,} of" if users > (settings.max_users or users) else "all"
     seen = "excluded" if settings.exclude_seen else "allowed"
-    return f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {seen}"
+    text = f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {seen}"
+    return text + (f"\nValidating only on targets after {settings.valid_after}" if settings.valid_after else "")

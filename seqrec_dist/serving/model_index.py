@@ -29,13 +29,15 @@ class Origin:
     step: int
     dataset: str
     split: str
+    ties: str
     train_until: int | None
     exclude_seen: bool
 
     @classmethod
     def of(cls, dataset: Dataset, step: int, exclude_seen: bool | None) -> Self:
         manifest = dataset.manifest
-        return cls(step, manifest.fingerprint, manifest.settings["split"], manifest.train_until, bool(exclude_seen))
+        split, ties = manifest.settings["split"], manifest.ties
+        return cls(step, manifest.fingerprint, split, ties, manifest.train_until, bool(exclude_seen))
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class SavedModel:
         manifest, origin = dataset.manifest, self.origin
         if manifest.fingerprint == origin.dataset or not dataset.users("test"):
             return
+        if manifest.cut is None and manifest.ties != origin.ties and manifest.tied_share:
+            raise UserError(
+                f"The model in {self.folder} saw events of equal time in another order, and may have trained on "
+                f"these test targets. Set data.ties={origin.ties}."
+            )
         if manifest.cut is None and origin.split == "none":
             problem = "was trained on all of its log, and so on the last event of each user who has none newer"
         elif manifest.cut is not None and origin.train_until is not None and manifest.cut <= origin.train_until:

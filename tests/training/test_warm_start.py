@@ -28,6 +28,16 @@ def test_known_items_keep_their_rows_and_new_ones_are_added(trained, workers, tm
     assert "Resumed at step 1" in workers.train(size, tmp_path / "run", *arguments, "train.epochs=2")
 
 
+def test_after_a_time_cut_only_targets_that_the_earlier_model_never_trained_on_validate(tmp_path):
+    log = write_log(tmp_path / "log.csv", [range(length) for length in range(3, 13)])
+    seqrec_dist.fit(log, *TINY, split="time", cut=7, dir=tmp_path / "earlier")  # trains up to time 5
+    metrics = seqrec_dist.fit(log, *TINY, init_from=tmp_path / "earlier", dir=tmp_path / "warm").metrics
+    assert (metrics["valid"]["full"]["users"], metrics["test"]["full"]["users"]) == (len(range(8, 13)), 10)
+    assert seqrec_dist.fit(log, *TINY, init_from=tmp_path / "earlier", dir=tmp_path / "warm", epochs=3).metrics["step"]
+    with pytest.raises(UserError, match="No validation target"):
+        seqrec_dist.fit(log, *TINY, valid_after="2030-01-01", dir=tmp_path / "none")
+
+
 def test_a_model_of_another_size_is_refused_with_the_settings_to_add(trained, tmp_path):
     with pytest.raises(UserError, match=r"Add: model\.dim=16 model\.heads=2 model\.max_len=6"):
         seqrec_dist.fit(trained / "log.csv", init_from=trained / "sasrec", dir=tmp_path)

@@ -1,0 +1,14 @@
+"""ISO dates as microseconds since 1970, and back. A date without a zone is in UTC."""
+
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def microseconds(date: str) -> int:
+    moment = datetime.fromisoformat(date)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def iso_date(since_1970: int) -> str:
+    return (_EPOCH + timedelta(microseconds=since_1970)).isoformat()
