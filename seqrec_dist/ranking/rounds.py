@@ -74,9 +74,8 @@ class Rounds:
         return ranges(bounds[:-1], np.diff(bounds * size // max(len(self._reader), 1)))
 
     def _later_users(self, settings: EvalSettings) -> Ints:
-        later = np.zeros(0, np.int64)
-        if self._view.dataset.manifest.train_until is not None:
-            after = settings.valid_after_microseconds
+        later, after = np.zeros(0, np.int64), settings.valid_after_microseconds
+        if after is not None and self._view.dataset.manifest.train_until is not None:
             later = np.flatnonzero(np.concatenate([times // 1000 > after for times in self._reader.validation_times()]))
         if not len(later):
             raise UserError(
