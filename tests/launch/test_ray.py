@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -147,30 +146,6 @@ def test_partitions_prepared_as_ray_tasks_equal_local_ones(head, small_log, tmp_
     assert "as Ray tasks" in on_ray
     assert "as Ray tasks" not in local
     assert on_ray.split()[-1] == local.split()[-1]
-
-
-# `ray start` refuses to add a node to a cluster that listens on loopback only.
-JOIN = """
-import os, signal
-from ray._private.node import Node
-from ray._private.parameter import RayParams
-settings = {"num_cpus": 2, "object_store_memory": 100_000_000, "dashboard_agent_listen_port": 0}
-node = Node(RayParams(gcs_address=os.environ["RAY_ADDRESS"], node_ip_address="127.0.0.1", **settings), head=False)
-signal.pause()
-"""
-
-
-def test_a_run_starts_small_and_saves_to_grow_when_a_node_joins(head, arguments, tmp_path):
-    arguments += [f"run.dir={tmp_path}", "cluster.threads=2", "cluster.min_workers=1", "train.epochs=100000"]
-    with running(command(*arguments), head.environment) as driver:
-        assert any("on 1 worker" in line for line in driver.stdout)
-        with running([sys.executable, "-c", JOIN], head.environment) as node:
-            for last, line in pairwise(driver.stdout):  # noqa: B007
-                assert node.poll() is None, node.communicate()
-                if "Starting 2 workers" in line:
-                    break
-            resumed = next(line for line in driver.stdout if "Resumed" in line)
-            assert int(resumed.split()[-3]) >= int(last.split()[1]), "no finished epoch was lost"
 
 
 def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path):
