@@ -1,90 +1,123 @@
 """The packed batch: whole sequences side by side in rows, with next to no padding."""
 
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec_dist.jagged import Ints, ranges
+from seqrec_dist.jagged import Ints, Jagged, ranges
+
+# Attention over shorter rows is no cheaper on a CPU.
+_SHORTEST_ROW = 16
 
 
 @dataclass(frozen=True)
 class Tensors:
     """A group of tensors that moves to a device as one."""
 
+    def pinned(self, device: torch.device) -> Self:
+        """In memory from which `device` can copy while the host goes on."""
+        return self if device.type == "cpu" else self._mapped(Tensor.pin_memory)
+
     def to(self, device: torch.device) -> Self:
-        if device.type == "cpu":
-            return self
-        return replace(self, **{f.name: _moved(getattr(self, f.name), device) for f in fields(self)})
+        return self if device.type == "cpu" else self._mapped(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        groups = {name: value._mapped(change) for name, value in values.items() if isinstance(value, Tensors)}
+        return replace(self, **groups, **{name: change(v) for name, v in values.items() if isinstance(v, Tensor)})
 
 
-def _moved(value: Any, device: torch.device) -> Any:
-    return value.pin_memory().to(device, non_blocking=True) if isinstance(value, Tensor) else value.to(device)
+class Shelf(NamedTuple):
+    """Rows of one length, which follow each other from slot `first` on."""
+
+    first: int
+    rows: int
+    length: int
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.rows * self.length
+
+    def of(self, values: Tensor) -> Tensor:
+        """[slots] -> [rows, length]"""
+        return values[self.first : self.stop].view(-1, self.length)
 
 
 @dataclass(frozen=True)
 class Packing(Tensors):
-    """Where the events of some sequences lie in a grid of rows.
+    """A line of slots, cut into rows that hold sequences. Slots after the last shelf only round the size up.
 
-    slots: [events], each event's index in the flattened grid, in the order of the sequences.
-    positions: [rows, length], the position index. A sequence's newest event has `max_len - 1`.
-    starts: [rows, length], the column where the slot's sequence starts. A spare slot is its own sequence.
+    positions: [slots], the position index. A sequence's newest event has `max_len - 1`.
+    starts: [slots], the column where the slot's sequence starts. A spare slot is its own sequence.
+    times: [slots], in seconds, for a model that reads them and events that have them.
     """
 
-    slots: Tensor
+    shelves: tuple[Shelf, ...]
     positions: Tensor
     starts: Tensor
-
-    def visible(self) -> Tensor:
-        """The block-diagonal causal mask, [rows, query, key]."""
-        column = torch.arange(self.starts.shape[1], device=self.starts.device)
-        return (column >= self.starts.unsqueeze(-1)) & (column <= column.unsqueeze(-1))
+    times: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class MicroBatch(Tensors):
-    """What one forward pass needs. Items are indices into the rows that the step fetched.
+    """What one forward pass needs.
 
-    inputs, positives: [targets]. negatives: [targets, negatives], or [negatives] when all targets share them.
+    lookups: indices into the rows that the step fetched. First each slot's input, then each slot's positive followed
+        by its own negatives, and last the negatives that all slots share.
+    weights: [slots], 1 for a target and 0 for a spare slot.
+    hits: for shared negatives [slots, 1], which of them is the positive, or -1. Else [slots, negatives], whether it is.
+    offsets: [shared negatives], added to their scores.
     """
 
     packing: Packing
-    inputs: Tensor
-    positives: Tensor
-    negatives: Tensor
+    lookups: Tensor
+    weights: Tensor
+    hits: Tensor
+    offsets: Tensor | None = None
 
 
 @dataclass(frozen=True)
-class Batch:
-    """One worker's share of a step: the sorted, distinct items it touches, and its forward passes."""
+class Layout:
+    """A packing as the host sees it. slots: [events], each event's slot, in the order of the sequences."""
 
-    items: Tensor
-    parts: tuple[MicroBatch, ...]
+    packing: Packing
+    slots: Ints
 
-    @property
-    def targets(self) -> int:
-        return sum(len(part.positives) for part in self.parts)
+    def spread(self, values: NDArray[Any]) -> Tensor:
+        """[events, ...] -> [slots, ...], with zeros in spare slots."""
+        spread = np.zeros((len(self.packing.positions), *values.shape[1:]), values.dtype)
+        spread[self.slots] = values
+        return torch.from_numpy(spread)
 
 
-def pack(lengths: Ints, max_len: int) -> Packing:
-    """Lays out sequences of these lengths, each from 1 to `max_len`. No sequences give one spare slot."""
-    length = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=2))
-    first_slots = _best_fit(lengths, length)
-    rows = _round_up(int(first_slots.max(initial=0)) // length + 1, significant_bits=5)
+def pack(sequences: Jagged, max_len: int, one_shelf: bool = False) -> Layout:
+    """Lays out sequences that each have 1 to `max_len` events. No sequences give one spare slot.
+
+    A CPU does least work when short sequences have short rows. A GPU wants `one_shelf`: few kernels and few shapes.
+    """
+    lengths = sequences.lengths
+    longest = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=1 if one_shelf else 3))
+    first_slots, shelves = _best_fit(lengths, longest, longest if one_shelf else _SHORTEST_ROW)
+    if one_shelf:
+        shelves = [Shelf(0, _round_up(shelves[0].rows, significant_bits=4), longest)]
+    size = shelves[-1].stop if one_shelf else _round_up(shelves[-1].stop, significant_bits=5)
 
     slots = ranges(first_slots, lengths)
-    positions = np.zeros(rows * length, np.int64)
-    positions[slots] = ranges(max_len - lengths, lengths)
-    starts = np.arange(rows * length)
-    starts[slots] = np.repeat(first_slots, lengths)
-    return Packing(
-        slots=torch.from_numpy(slots),
-        positions=torch.from_numpy(positions.reshape(rows, length)),
-        starts=torch.from_numpy(starts.reshape(rows, length) % length),
-    )
+    positions, starts = np.zeros((2, size), np.int64)
+    positions[slots] = slots + np.repeat(max_len - lengths - first_slots, lengths)
+    for first, rows, length in shelves:
+        starts[first : first + rows * length].reshape(rows, length)[:] = np.arange(length)
+    starts[slots] = np.repeat(starts[first_slots], lengths)
+    layout = Layout(Packing(tuple(shelves), torch.from_numpy(positions), torch.from_numpy(starts)), slots)
+    if sequences.times is None:
+        return layout
+    return Layout(replace(layout.packing, times=layout.spread(sequences.times)), slots)
 
 
 def _round_up(size: int, significant_bits: int) -> int:
@@ -93,21 +126,28 @@ def _round_up(size: int, significant_bits: int) -> int:
     return -(-size // unit) * unit
 
 
-def _best_fit(lengths: Ints, length: int) -> Ints:
-    """Each sequence's first slot: longest first, each into the fullest row that still has room."""
+def _best_fit(lengths: Ints, longest_row: int, shortest_row: int) -> tuple[Ints, list[Shelf]]:
+    """Each sequence's first slot: longest first, each into the fullest row that still has room.
+
+    A new shelf starts when sequences fit rows of half the length.
+    """
     order = np.argsort(-lengths, kind="stable")
     gaps: list[tuple[int, int]] = []  # (free slots, first free slot) of each row, sorted
-    rows, placed = 0, []
+    shelves, placed = [], []
+    first, rows, length = 0, 0, longest_row
     for size in lengths[order].tolist():
         fit = bisect_left(gaps, (size, 0))
         if fit < len(gaps):
             free, slot = gaps.pop(fit)
         else:
-            free, slot = length, rows * length
+            if rows and max(size, shortest_row) <= length // 2:
+                shelves.append(Shelf(first, rows, length))
+                first, rows, length = first + rows * length, 0, max(size, shortest_row)
+            free, slot = length, first + rows * length
             rows += 1
         placed.append(slot)
         if free > size:
             insort(gaps, (free - size, slot + size))
     first_slots = np.empty(len(lengths), np.int64)
     first_slots[order] = placed
-    return first_slots
+    return first_slots, [*shelves, Shelf(first, max(rows, 1), length)]

@@ -201,5 +201,9 @@ def _check(settings: Settings) -> None:
                 raise UserError(f"{entry.key} is empty. Give it a value, or leave it out.")
             if value is not None and (requirement := entry.option.unmet(value)):
                 raise UserError(f"{entry.key}={entry.value} is not valid: it must be {requirement}.")
-    for section in (settings.data, settings.model, settings.train, settings.eval, settings.cluster):
+    for section in (settings.data, settings.model, settings.loss, settings.train, settings.eval, settings.cluster):
         section.check()
+    if settings.train.compile and (settings.train.zero_stage == 3 or settings.loss.whole_catalog):
+        raise UserError(
+            "train.compile takes neither train.zero_stage=3 nor loss.name=softmax, whose steps hold collectives."
+        )

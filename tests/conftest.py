@@ -53,7 +53,7 @@ def trained(tmp_path_factory):
     log.assign(user_id="u" + log.user_id.astype(str), item_id="i" + log.item_id.astype(str)).to_csv(
         folder / "log.csv", index=False
     )
-    for name in ("sasrec", "dt4sr"):
+    for name in ("sasrec", "dt4sr", "hstu"):
         settings = {"model": name, "dim": 16, "heads": 2, "max_len": 6, "epochs": 12, "lr": 0.01, "dir": folder / name}
         seqrec_dist.fit(folder / "log.csv", **settings)
     return folder

@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import safetensors.torch
 import torch
@@ -17,6 +18,7 @@ import torch.distributed as dist
 
 from seqrec_dist.collectives import CPU, Group
 from seqrec_dist.config import load_settings
+from seqrec_dist.jagged import Jagged, offsets_of
 from seqrec_dist.launch.in_process import lone_group
 from seqrec_dist.prepare import prepare
 from seqrec_dist.report.events import Note
@@ -27,6 +29,11 @@ from seqrec_dist.training.worker import work
 TINY = ("model.dim=8", "model.max_len=6", "model.dropout=0", "train.batch_size=16", "train.epochs=2")
 # Adam's update hardly depends on the gradient's scale. With this epsilon it is proportional to it, as SGD's is.
 LIKE_SGD = ("train.eps=1", "train.lr=0.1")
+
+
+def sequences(lengths, times=None):
+    """Lists of these lengths, whose values do not matter."""
+    return Jagged(np.zeros(sum(lengths), np.int64), offsets_of(np.array(lengths, np.int64)), times)
 
 
 def write_log(path, histories):

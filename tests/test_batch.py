@@ -3,24 +3,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqrec_dist.batch import pack
+from tests.support import sequences
 
 
-@given(st.lists(st.integers(1, 23), max_size=60))
-def test_each_event_sees_exactly_its_own_past(lengths):
-    packing = pack(np.array(lengths, np.int64), max_len=23)
-    rows, length = packing.positions.shape
-    visible, slots = packing.visible().reshape(rows * length, length), packing.slots.tolist()
+@given(st.lists(st.integers(1, 90), max_size=60), st.booleans())
+def test_each_sequence_lies_whole_in_a_row_and_knows_where_it_starts(lengths, one_shelf):
+    layout = pack(sequences(lengths), 90, one_shelf)
+    packing, slots = layout.packing, layout.slots.tolist()
+    columns = np.concatenate([np.tile(np.arange(shelf.length), shelf.rows) for shelf in packing.shelves])
+    assert [shelf.first for shelf in packing.shelves] == [0, *(shelf.stop for shelf in packing.shelves[:-1])]
     assert len(set(slots)) == sum(lengths)
+    spare = sorted(set(range(len(columns))) - set(slots))
+    assert packing.starts[spare].tolist() == columns[spare].tolist(), "a slot that sees nothing makes softmax NaN"
     for size in lengths:
         own, slots = slots[:size], slots[size:]
-        assert packing.positions.flatten()[own].tolist() == list(range(23 - size, 23))
-        for index, slot in enumerate(own):
-            assert (visible[slot].nonzero().flatten() + slot - slot % length).tolist() == own[: index + 1]
-    assert visible.any(1).all(), "a slot that sees nothing would make softmax NaN"
+        assert packing.positions[own].tolist() == list(range(90 - size, 90))
+        assert (columns[own] - packing.starts[own].numpy()).tolist() == list(range(size))
 
 
-def test_short_histories_fill_few_shapes_with_little_padding():
+def test_short_histories_fill_short_rows_and_few_shapes_with_little_padding():
     random = np.random.default_rng(0)
-    packings = [pack(np.minimum(random.geometric(0.14, 128), 50), 50) for _ in range(200)]
-    assert sum(len(p.slots) for p in packings) / sum(p.positions.numel() for p in packings) > 0.93
-    assert len({p.positions.shape for p in packings}) < 40
+    batches = [sequences(np.minimum(random.geometric(0.14, 128), 50)) for _ in range(200)]
+    layouts, events = [pack(batch, 50) for batch in batches], sum(len(batch.values) for batch in batches)
+    assert events / sum(len(layout.packing.positions) for layout in layouts) > 0.93
+    assert sum(s.rows * s.length**2 for layout in layouts for s in layout.packing.shelves) / events < 30
+    assert len({len(layout.packing.positions) for layout in layouts}) < 16
+    assert len({pack(batch, 50, one_shelf=True).packing.shelves for batch in batches}) < 16

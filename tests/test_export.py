@@ -11,7 +11,7 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.export import export
 
 
-@pytest.mark.parametrize("name", ["sasrec", "dt4sr"])
+@pytest.mark.parametrize("name", ["sasrec", "dt4sr", "hstu"])
 def test_onnxruntime_and_faiss_give_the_models_lists(trained, tmp_path, name):
     export(f"run.dir={trained / name}", f"out={tmp_path / 'first'}")
     folder = shutil.move(tmp_path / "first", tmp_path / "moved")
@@ -19,12 +19,16 @@ def test_onnxruntime_and_faiss_give_the_models_lists(trained, tmp_path, name):
     encoder, index = onnxruntime.InferenceSession(folder / "encoder.onnx"), faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors)
 
-    everyone = pd.read_csv(trained / "log.csv").groupby("user_id").item_id.agg(list).tolist()
-    for histories in (everyone, [everyone[0][:1]]):  # longer and shorter than max_len
-        length = max(map(len, histories))
-        items = np.array([[-1] * (length - len(history)) + ids.get_indexer(history).tolist() for history in histories])
-        scores, found = index.search(encoder.run(None, {"items": items})[0], 10)
-        rankings = seqrec_dist.load(trained / name).recommend(histories, k=len(ids), exclude_seen=False)
+    users = pd.read_csv(trained / "log.csv").groupby("user_id")
+    everyone = users.item_id.agg(list).tolist(), users.timestamp.agg(list).tolist()
+    for histories, times in (everyone, ([everyone[0][0][:1]], [[0]])):  # longer and shorter than max_len
+        length, columns = max(map(len, histories)), {"items": map(ids.get_indexer, histories), "times": times}
+        inputs = {
+            i.name: np.array([[-1] * (length - len(row)) + list(row) for row in columns[i.name]])
+            for i in encoder.get_inputs()
+        }
+        scores, found = index.search(encoder.run(None, inputs)[0], 10)
+        rankings = seqrec_dist.load(trained / name).recommend(histories, k=len(ids), exclude_seen=False, times=times)
         for ranking, row, row_scores in zip(rankings, found, scores, strict=True):
             # Items may trade places only where their scores are equal to rounding.
             own_scores = [ranking.scores[ranking.index(item)] for item in ids[row]]

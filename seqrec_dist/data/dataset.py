@@ -111,8 +111,10 @@ class Histories:
 class Reader:
     """Reads the users who have a target in one split, or all with their ids. They are numbered from 0, part by part."""
 
-    def __init__(self, dataset: Dataset, split: Split | None) -> None:
+    def __init__(self, dataset: Dataset, split: Split | None, times: bool = False) -> None:
+        """With `times`, items come with their times in seconds, if the log has any."""
         self._columns = ["items", "train_events", *([] if split else ["user_id"])]
+        self._columns += ["times"] if times and dataset.manifest.train_until is not None else []
         self._folder = dataset.folder
         self.parts = dataset.parts(split)
         sizes = [np.diff([*range(0, part.users, part.group_rows), part.users]) for part in self.parts]
@@ -136,7 +138,8 @@ class Reader:
         starts = self.group_starts[groups]
         rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
         taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
-        items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64))
+        times = taken["times"].values.to_numpy() // 10**9 if "times" in self._columns else None
+        items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64), times)
         ids = taken["user_id"] if "user_id" in self._columns else None
         return Histories(items, taken["train_events"].to_numpy().astype(np.int64), ids)
 

@@ -14,6 +14,9 @@ from seqrec_dist.jagged import Ints, offsets_of, ranges
 
 # About how many events, over all lanes, are in memory and shuffled at a time.
 STRETCH_EVENTS = 4_000_000
+# Multiples of these fill the unit interval evenly, alone and together.
+_EVEN_STEPS = (2**0.5 - 1, (5**0.5 - 1) / 2)
+_JITTER = 0.3
 
 
 class Lanes:
@@ -36,21 +39,29 @@ class Lanes:
 
         for start in range(first_step - first_step % self._stretch_steps, self.steps, self._stretch_steps):
             steps = np.arange(start, min(start + self._stretch_steps, self.steps) + 1)
-            places, offsets = self._stretch(epoch, steps)
+            # Lanes round up at different steps, which keeps the global batch close to its size.
+            taken = (steps[:, None] * self._sizes + self._mine * self.steps // self._lanes) // self.steps
+            places = ranges(self._starts + taken[0], taken[-1] - taken[0])
             group = np.searchsorted(dealt, places, side="right") - 1
             loaded = self._sequences.load(bounds[order[group]] + places - dealt[group])
+            shuffled, offsets = self._deal(epoch, places, loaded.events.lengths, taken)
+            loaded = loaded.take(shuffled)
             for index in range(max(first_step - start, 0), len(steps) - 1):
                 yield loaded.between(offsets[index], offsets[index + 1])
 
-    def _stretch(self, epoch: int, steps: Ints) -> tuple[Ints, Ints]:
-        """The places in the epoch's order that these steps take, step after step, and each step's offset."""
-        # Lanes round up at different steps, which keeps the global batch close to its size.
-        phase = self._mine * self.steps // self._lanes
-        taken = (steps[:, None] * self._sizes + phase) // self.steps  # [steps + 1, lanes]
-        sizes = taken[-1] - taken[0]
-        places = ranges(self._starts + taken[0], sizes)
-        noise = randomness.bits(randomness.key(self._seed, "rows", epoch), places)
-        shuffled = places[np.lexsort((noise, np.repeat(self._mine, sizes)))]
+    def _deal(self, epoch: int, places: Ints, lengths: Ints, taken: Ints) -> tuple[Ints, Ints]:
+        """The order in which a stretch's steps take its `places`, and each step's offset. taken: [steps + 1, lanes].
+
+        Turn `t` of lane `l` takes the sequence whose length ranks in the lane as `frac(a·t + b·l)` does. Neighbouring
+        turns and lanes so get an even mix of long and short ones, and workers about the same number of targets.
+        """
+        sizes, key = taken[-1] - taken[0], randomness.key(self._seed, "rows", epoch)
+        lanes, turns = np.repeat(self._mine, sizes), ranges(taken[0], sizes)
+        quantiles = (turns * _EVEN_STEPS[0] + lanes * _EVEN_STEPS[1] + key / 2**63) % 1
+        # A jitter keeps the same sequences from meeting in every epoch.
+        jittered = np.log(lengths) + _JITTER * randomness.bits(key, places) / 2**64
+        shuffled = np.empty(len(places), np.int64)
+        shuffled[np.lexsort((quantiles, lanes))] = np.lexsort((jittered, lanes))
 
         counts = np.diff(taken, axis=0)
         first = offsets_of(sizes)[:-1] + taken[:-1] - taken[0]

@@ -21,4 +21,4 @@ def prefetch(source: Iterator[T], burst: int = 8) -> Generator[T, None, None]:
             ahead.append(thread.submit(list, islice(source, burst)))
             yield from ready
     finally:
-        thread.shutdown(cancel_futures=True)
+        thread.shutdown()  # cancels nothing, since other workers may have begun a burst that needs this one

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from seqrec_dist.data.dataset import Reader
-from seqrec_dist.jagged import Ints, Jagged, offsets_of, ranges
+from seqrec_dist.jagged import Ints, Jagged, offsets_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class Loaded:
     events: Jagged
     users: Ints
     seen: Callable[[], Jagged]
+
+    def take(self, order: Ints) -> Self:
+        return type(self)(self.numbers[order], self.events.take(order), self.users[order], self.seen)
 
     def between(self, start: int, stop: int) -> Self:
         return type(self)(self.numbers[start:stop], self.events.lists(start, stop), self.users[start:stop], self.seen)
@@ -50,6 +53,6 @@ class Sequences:
         histories = self._reader.take(distinct)
         stops = histories.train_events[users] - newer * self._max_len
         lengths = np.minimum(stops, self._max_len + 1)
-        values = histories.items.values[ranges(histories.items.offsets[users] + stops - lengths, lengths)]
+        events = histories.items.spans(histories.items.offsets[users] + stops - lengths, lengths)
         seen = cache(lambda: histories.items.cut(0, histories.train_events).distinct())
-        return Loaded(numbers, Jagged(values, offsets_of(lengths)), users, seen)
+        return Loaded(numbers, events, users, seen)

@@ -1,6 +1,6 @@
 """A dataset as a model sees it: with the model's item numbers, which differ if it was trained on other data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -28,4 +28,4 @@ class View:
 
     def renumber(self, items: Jagged) -> Jagged:
         """Items that the model lacks become UNKNOWN_ITEM."""
-        return items if self.numbers is None else Jagged(self.numbers[items.values], items.offsets)
+        return items if self.numbers is None else replace(items, values=self.numbers[items.values])

@@ -19,5 +19,8 @@ class Task:
     job: Any
 
     def run(self, group: "Group", link: Link) -> Any:
+        from seqrec_dist.kernels import keep_freed_memory
+
+        keep_freed_memory()
         function: Callable[..., Any] = pkgutil.resolve_name(self.function)
         return function(self.job, group, link)

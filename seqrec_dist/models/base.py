@@ -8,8 +8,11 @@ from torch import Tensor, nn
 
 from seqrec_dist.batch import Packing
 from seqrec_dist.errors import UserError
+from seqrec_dist.jagged import Ints
 from seqrec_dist.models.dropout import Dropout
+from seqrec_dist.models.encoder import Encoder
 from seqrec_dist.models.settings import MODELS, ModelSettings
+from seqrec_dist.models.tiling import RecordingTiling
 
 
 class Model(nn.Module, ABC):
@@ -19,8 +22,9 @@ class Model(nn.Module, ABC):
     The table is not part of the module: callers pass the rows that they fetched.
     """
 
-    # The table's width, in multiples of `dim`.
-    towers = 1
+    encoder: Encoder
+    # The names of the encoder's towers.
+    towers: tuple[str, ...] = ("encoder",)
     # Whether scores need fp32 even in a mixed-precision step.
     fp32_scores = False
 
@@ -31,11 +35,29 @@ class Model(nn.Module, ABC):
 
     @property
     def table_width(self) -> int:
-        return self.towers * self.settings.dim
+        """Untied, a row is an item's embedding as an input followed by its embedding as a candidate."""
+        return self.encoder.width * (1 if self.settings.tied else 2)
+
+    def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None) -> Tensor:
+        """The fp32 query after each slot's event, or only `at` some: [slots, table_width] -> [slots, query_width]."""
+        return self.queries(self.encoder(rows, packing, at))
+
+    def attention(self, rows: Tensor, packing: Packing) -> dict[str, Tensor]:
+        """Each tower's and block's weights, [heads, query, key], for a packing of one row."""
+        tiling = RecordingTiling.of(packing, self.encoder.heads)
+        self.encoder(rows, packing, tiling=tiling)
+        return {
+            f"{tower}.blocks.{block}": weights.chunk(len(self.towers))[index]
+            for index, tower in enumerate(self.towers)
+            for block, weights in enumerate(tiling.weights)
+        }
+
+    def _as_candidates(self, rows: Tensor) -> Tensor:
+        return rows if self.settings.tied else rows[:, self.encoder.width :]
 
     @abstractmethod
-    def forward(self, rows: Tensor, packing: Packing) -> Tensor:
-        """The fp32 query after each event: [events, table_width] -> [events, query_width]."""
+    def queries(self, states: Tensor) -> Tensor:
+        """[n, the encoder's width] -> [n, query_width]"""
 
     @abstractmethod
     def keys(self, rows: Tensor) -> Tensor:
@@ -48,6 +70,26 @@ class Model(nn.Module, ABC):
     def variances(self, queries: Tensor) -> Tensor:
         """The variance in each dimension of the Gaussians that these queries stand for."""
         raise UserError(f"{self.settings.name} has no uncertainty. Train with model.name=dt4sr for that.")
+
+
+class PointModel(Model):
+    """Scores a state against an item's row: by dot product, or with a temperature by their cosine divided by it."""
+
+    def queries(self, states: Tensor) -> Tensor:
+        return _scaled(states, 1 / self.settings.temperature) if self.settings.temperature else states
+
+    def keys(self, rows: Tensor) -> Tensor:
+        rows = self._as_candidates(rows)
+        return _scaled(rows, 1.0) if self.settings.temperature else rows
+
+    def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        unit = _scaled(self._as_candidates(rows), 1.0)
+        return unit, unit
+
+
+def _scaled(vectors: Tensor, length: float) -> Tensor:
+    """`F.normalize` times `length`. Its gradient takes half the time, since it divides no matrix."""
+    return vectors * ((vectors * vectors).sum(1, keepdim=True).clamp(min=1e-24).rsqrt() * length)
 
 
 def build_model(settings: ModelSettings, seed: int = 0) -> Model:

@@ -1,38 +1,48 @@
 """Dropout that can be replayed from a seed, and that is cheap on a CPU."""
 
+import random
+
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
+
+from seqrec_dist.kernels import eager_on_cpu
+
+# The places at which a mask can start.
+_OFFSETS = 2**17
 
 
-class Dropout(nn.Module):
-    """On a CPU it draws 8 random bits per element, so the rate is rounded to a multiple of 1/256.
+class Dropout(torch.nn.Module):
+    """On a CPU a mask is a window at a random offset into one long, fixed series of independent draws.
 
-    PyTorch's own masks cost a quarter of a small model's step there. One instance serves a whole model.
+    Drawing each mask anew costs a quarter of a small model's step there. One instance serves a whole model.
     """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self._threshold = min(round(rate * 256), 255)
-        self._bits = np.random.SFC64(0)
+        self._offsets = random.Random(0)
+        self._series: dict[torch.dtype, Tensor] = {}
 
     @property
     def active(self) -> bool:
         return self.training and self.rate > 0
 
     def seed(self, seed: int, device: torch.device) -> None:
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        else:
-            self._bits = np.random.SFC64(seed)
+        self._offsets.seed(seed)
+        (torch.cuda.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(seed)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.active:
             return x
-        if not x.is_cpu:
-            return F.dropout(x, self.rate)
-        draws = self._bits.random_raw(x.numel() // 8 + 1).view(np.uint8)[: x.numel()]
-        kept = torch.from_numpy((draws >= self._threshold).view(np.uint8)).view(x.shape)
-        return x * kept.to(x.dtype).mul_(256 / (256 - self._threshold))
+        return x * self.mask(x.contiguous()) if eager_on_cpu(x) else F.dropout(x, self.rate)
+
+    def mask(self, x: Tensor) -> Tensor:
+        """What to multiply a contiguous `x` on a CPU by."""
+        series, offset = self._series.get(x.dtype), self._offsets.randrange(_OFFSETS)
+        if series is None or len(series) < _OFFSETS + x.numel():
+            # A longer series starts with the shorter one, so no mask depends on the sizes that came before.
+            kept = np.random.default_rng(0).random(_OFFSETS + x.numel() * 5 // 4, np.float32) >= self.rate
+            series = self._series[x.dtype] = (torch.from_numpy(kept) / (1 - self.rate)).to(x.dtype)
+        return series.as_strided(x.shape, x.stride(), offset)

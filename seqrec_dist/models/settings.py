@@ -9,6 +9,7 @@ from seqrec_dist.options import option
 MODELS = {
     "sasrec": "seqrec_dist.models.sasrec:SASRec",
     "dt4sr": "seqrec_dist.models.dt4sr:DT4SR",
+    "hstu": "seqrec_dist.models.hstu:HSTU",
 }
 
 
@@ -21,8 +22,18 @@ class ModelSettings:
     max_len: int = option(50, "How many of a user's latest events the model reads.", at_least=1)
     dropout: float = option(0.3, "Dropout rate.", at_least=0, below=1)
     temperature: float = option(
-        0.08, "SASRec scores by cosine divided by this, or by plain dot product if it is 0.", at_least=0
+        0.08, "SASRec and HSTU score by cosine divided by this, or by plain dot product if it is 0.", at_least=0
     )
+    positions: bool = option(True, "Whether a learned position embedding is added to the input.")
+    tied: bool = option(True, "Whether an item has one embedding, or one as an input and one as a candidate.")
+    feed_forward: int = option(1, "The feed-forward net's width, in multiples of model.dim. Not for HSTU.", at_least=1)
+    gated: bool = option(False, "Whether the feed-forward net is gated (SwiGLU). Not for HSTU.")
+    projection: bool = option(False, "Whether attention has an output projection. Not for HSTU.")
+    residual: bool = option(True, "Whether blocks have residual connections. Not for HSTU.")
+
+    @property
+    def reads_times(self) -> bool:
+        return self.name == "hstu"
 
     def check(self) -> None:
         if self.dim % self.heads:

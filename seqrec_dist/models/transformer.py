@@ -1,117 +1,80 @@
 """The causal Transformer of Kang and McAuley (2018), over packed rows."""
 
 import math
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing
+from seqrec_dist.kernels import linear
+from seqrec_dist.models.attention import softmax_attention
 from seqrec_dist.models.dropout import Dropout
+from seqrec_dist.models.encoder import Encoder, TowerNorm
 from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.models.tiling import Tiling
 
 Activation = Callable[[Tensor], Tensor]
 
 
-def attention_bias(packing: Packing) -> Tensor:
-    """0 where a query may see a key and -inf elsewhere: [rows, 1, length, length]."""
-    return torch.where(packing.visible(), 0.0, -math.inf).unsqueeze(1)
+class TowerLinear(nn.Module):
+    """Glorot-initialised linear maps, `parts` for each tower: [n, towers * inputs] -> [n, parts * towers * outputs].
 
+    They run as one product with a block-diagonal matrix, which at these sizes is faster than one for each tower.
+    """
 
-def _attention_weights(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
-    return torch.add(bias, q @ k.mT, alpha=q.shape[-1] ** -0.5).softmax(-1)
+    own: Tensor
 
+    def __init__(self, inputs: int, outputs: int, towers: int, parts: int = 1) -> None:
+        super().__init__()
+        bound, self.towers = math.sqrt(6 / (inputs + outputs)), towers
+        self.weight = nn.Parameter(torch.empty(parts * towers * outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(parts * towers * outputs))
+        own = torch.eye(towers).repeat_interleave(outputs, 0).repeat(parts, 1)
+        self.register_buffer("own", own.unsqueeze(2), persistent=False)
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout: Dropout) -> Tensor:
-    """Scaled dot-product attention. q, k, v and the result are [rows, heads, length, head_width]."""
-    bias = bias.to(q.dtype)
-    if q.is_cpu and dropout.active:
-        # The fused CPU kernel has no dropout, and its fallback draws slow masks.
-        return dropout(_attention_weights(q, k, bias)) @ v
-    return F.scaled_dot_product_attention(q, k, v, bias, dropout_p=dropout.rate if dropout.active else 0.0)
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight if self.towers == 1 else (self.own * self.weight.unsqueeze(1)).flatten(1)
+        return linear(x, weight, self.bias)
 
 
 class Block(nn.Module):
-    """`x += Attention(LN(x))`, then `x += FFN(LN(x))`. Attention has no output projection."""
+    """`x += Attention(LN(x))`, then `x += FFN(LN(x))`. In the papers, attention has no output projection."""
 
     def __init__(
-        self, settings: ModelSettings, dropout: Dropout, activation: Activation, qkv_activation: Activation | None
+        self, settings: ModelSettings, dropout: Dropout, towers: int, activation: Activation, on_qkv: bool
     ) -> None:
         super().__init__()
-        dim = settings.dim
-        self.heads = settings.heads
-        self.dropout, self.activation, self.qkv_activation = dropout, activation, qkv_activation
-        self.attention_norm = nn.LayerNorm(dim, eps=1e-8)
-        self.qkv = nn.Linear(dim, 3 * dim)
-        self.feed_forward_norm = nn.LayerNorm(dim, eps=1e-8)
-        self.hidden = nn.Linear(dim, dim)
-        self.output = nn.Linear(dim, dim)
-        for weight in (*self.qkv.weight.chunk(3), self.hidden.weight, self.output.weight):
-            nn.init.xavier_uniform_(weight)
-        for linear in (self.qkv, self.hidden, self.output):
-            nn.init.zeros_(linear.bias)
+        dim, hidden = settings.dim, settings.feed_forward * settings.dim
+        self.dropout, self.activation, self.on_qkv = dropout, activation, on_qkv
+        self.gated, self.residual = settings.gated, settings.residual
+        self.attention_norm = TowerNorm(dim, towers)
+        self.qkv = TowerLinear(dim, dim, towers, parts=3)
+        self.projection = TowerLinear(dim, dim, towers) if settings.projection else None
+        self.feed_forward_norm = TowerNorm(dim, towers)
+        self.hidden = TowerLinear(dim, hidden, towers, parts=2 if settings.gated else 1)
+        self.output = TowerLinear(hidden, dim, towers)
 
-    def project(self, x: Tensor, length: int) -> list[Tensor]:
-        """q, k and v, each [rows, heads, length, head_width]."""
+    def forward(self, x: Tensor, tiling: Tiling) -> Tensor:
         qkv = self.qkv(self.attention_norm(x))
-        if self.qkv_activation:
-            qkv = self.qkv_activation(qkv)
-        return [
-            part.transpose(1, 2) for part in qkv.view(-1, length, 3, self.heads, x.shape[1] // self.heads).unbind(2)
-        ]
+        qkv = self.activation(qkv) if self.on_qkv else qkv
+        attended = softmax_attention(qkv, tiling, self.dropout)
+        if self.projection:
+            attended = self.dropout(self.projection(attended))
+        x = tiling.select(x) + attended if self.residual else attended.float()
 
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        """x and the result: [rows * length, dim]."""
-        q, k, v = self.project(x, bias.shape[-1])
-        x = x + attend(q, k, v, bias, self.dropout).transpose(1, 2).reshape(x.shape)
-        hidden = self.dropout(self.activation(self.hidden(self.feed_forward_norm(x))))
-        return x + self.dropout(self.output(hidden))
-
-
-class Transformer(nn.Module):
-    """Scaled embeddings plus learned positions, a stack of blocks, and a last layer norm."""
-
-    def __init__(
-        self,
-        settings: ModelSettings,
-        dropout: Dropout,
-        activation: Activation,
-        qkv_activation: Activation | None = None,
-    ) -> None:
-        super().__init__()
-        self.dropout = dropout
-        self.positions = nn.Embedding(settings.max_len, settings.dim)
-        nn.init.xavier_uniform_(self.positions.weight)
-        self.blocks = nn.ModuleList(
-            Block(settings, dropout, activation, qkv_activation) for _ in range(settings.layers)
-        )
-        self.norm = nn.LayerNorm(settings.dim, eps=1e-8)
-
-    def forward(self, embeddings: Tensor, packing: Packing, bias: Tensor) -> Tensor:
-        """The hidden state after each event: [events, dim] -> [events, dim], in fp32."""
-        x = self.positions(packing.positions.flatten())
-        x = self.dropout(x.index_add(0, packing.slots, embeddings * math.sqrt(embeddings.shape[1])))
-        for block in self.blocks:
-            x = block(x, bias)
-        return self.norm(x).index_select(0, packing.slots).float()
+        hidden = self.hidden(self.feed_forward_norm(x))
+        if self.gated:
+            gate, hidden = hidden.chunk(2, dim=1)
+            hidden = nn.functional.silu(gate) * hidden
+        else:
+            hidden = self.activation(hidden)
+        output = self.dropout(self.output(self.dropout(hidden)))
+        return x + output if self.residual else output.float()
 
 
-@contextmanager
-def recorded_attention(model: nn.Module) -> Iterator[dict[str, Tensor]]:
-    """Fills in each block's attention weights, [rows, heads, query, key], for a forward pass of this thread."""
-    weights, thread = {}, threading.get_ident()
-
-    def record(name: str, block: Block, inputs: tuple[Tensor, Tensor]) -> None:
-        if threading.get_ident() == thread:
-            q, k, _ = block.project(inputs[0], inputs[1].shape[-1])
-            weights[name] = _attention_weights(q, k, inputs[1])
-
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if isinstance(module, Block):
-                hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
-        yield weights
+def transformer(
+    settings: ModelSettings, dropout: Dropout, activation: Activation, towers: int = 1, on_qkv: bool = False
+) -> Encoder:
+    """With `on_qkv`, queries, keys and values also pass through the activation."""
+    blocks = [Block(settings, dropout, towers, activation, on_qkv) for _ in range(settings.layers)]
+    return Encoder(settings, dropout, blocks, TowerNorm(settings.dim, towers), towers)

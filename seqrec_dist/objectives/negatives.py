@@ -21,11 +21,6 @@ def per_position(sequences: Loaded, count: int, catalog: int, key: int) -> Ints:
     return np.where(unseen, seen.nth_absent(users, draws), draws)
 
 
-def shared(count: int, catalog: int, key: int) -> Ints:
-    """[count] uniform draws for a whole batch, or each item once if the catalog is no larger than that."""
-    return np.arange(catalog) if catalog <= count else randomness.below(catalog, key, np.arange(count))
-
-
 def distinct_unseen(seen: Jagged, users: Ints, count: int, catalog: int, key: int) -> Ints:
     """[users, count] distinct items outside each user's `distinct` list. -1 fills up where too few exist."""
     unseen = catalog - seen.lengths

@@ -2,32 +2,51 @@
 
 from dataclasses import dataclass
 
+from seqrec_dist.errors import UserError
 from seqrec_dist.options import option
 
 # Import paths, so that reading the settings does not import torch.
 LOSSES = {
-    "bce": "seqrec_dist.objectives.losses:bce",
-    "bpr": "seqrec_dist.objectives.losses:bpr",
-    "sampled_softmax": "seqrec_dist.objectives.losses:sampled_softmax",
+    "bce": "seqrec_dist.objectives.losses:BCE",
+    "bpr": "seqrec_dist.objectives.losses:BPR",
+    "gbce": "seqrec_dist.objectives.losses:GBCE",
+    "sampled_softmax": "seqrec_dist.objectives.losses:SampledSoftmax",
+    "softmax": "seqrec_dist.objectives.losses:Softmax",
 }
+_NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 
 
 @dataclass
 class LossSettings:
     name: str = option("sampled_softmax", "The loss.", choices=LOSSES)
     negatives: int | None = option(
-        None, "Negatives per target. Default: 1024 for sampled_softmax, else 1.", at_least=1, below=2**20
+        None,
+        "Negatives per target. Default: 1024 for sampled_softmax, 256 for gbce, else 1. softmax takes every item.",
+        at_least=1,
+        below=2**20,
     )
     sampling: str = option(
         "auto",
-        "per_position draws each target's negatives outside the user's training events; shared draws one set "
-        "for the whole batch, which is far faster for many. auto is per_position for up to 32 negatives.",
-        choices=("auto", "per_position", "shared"),
+        "per_position draws each target's negatives outside the user's training events. The others draw one set for "
+        "the whole batch, which is far faster for many: shared uniformly, popularity by training events, in_batch "
+        "from the batch's targets, and mixed half as shared and half as in_batch. "
+        "auto is per_position for up to 32 negatives, else shared.",
+        choices=("auto", "per_position", "shared", "popularity", "in_batch", "mixed"),
     )
+    logq: bool = option(True, "Whether sampled_softmax corrects a shared negative's score for its chance to be drawn.")
+    calibration: float = option(0.75, "gbce's t: 0 is bce, and 1 gives calibrated probabilities.", at_least=0)
     l2: float = option(0.0, "L2 penalty on the table: a touched row's gradient gains l2 times the row.", at_least=0)
+
+    @property
+    def whole_catalog(self) -> bool:
+        return self.name == "softmax"
 
     def resolve(self) -> None:
         if self.negatives is None:
-            self.negatives = 1024 if self.name == "sampled_softmax" else 1
+            self.negatives = _NEGATIVES.get(self.name, 1)
         if self.sampling == "auto":
             self.sampling = "per_position" if self.negatives <= 32 else "shared"
+
+    def check(self) -> None:
+        if self.calibration > 1:
+            raise UserError(f"loss.calibration={self.calibration} is not valid: it must be from 0 to 1.")

@@ -16,9 +16,9 @@ from seqrec_dist.ranking.settings import EvalSettings
 
 def assess(scorer: Scorer, view: View, settings: EvalSettings) -> tuple[dict[str, Any], Ranks]:
     """The report, and the model's ranks on the test split. All workers call this together."""
-    group, cutoffs = scorer.group, settings.all_cutoffs
-    valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group))
-    rounds = Rounds(view, "test", settings.protocols, settings, group)
+    group, cutoffs, times = scorer.group, settings.all_cutoffs, scorer.model.settings.reads_times
+    valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group, times))
+    rounds = Rounds(view, "test", settings.protocols, settings, group, times)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
     ranks: dict[str, Ranks] = {"model": {}, "popularity": {}, "markov": {}}
     details: dict[str, Any] = {}

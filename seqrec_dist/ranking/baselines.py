@@ -9,7 +9,7 @@ from seqrec_dist.data.view import View
 from seqrec_dist.jagged import Ints
 from seqrec_dist.ranking.evaluator import Ranks
 from seqrec_dist.ranking.rounds import Round, Rounds
-from seqrec_dist.tables.sharded import shard_range
+from seqrec_dist.tables.sharded import send_to_owners, shard_range
 
 _SCANNED_EVENTS = 4_000_000
 
@@ -93,10 +93,8 @@ def count_transitions(view: View, rounds: Rounds, group: Group) -> tuple[Ints, I
         found.append(np.unique(before[kept].astype(np.int64) << 32 | after[kept], return_counts=True))
 
     pairs, times = map(np.concatenate, zip(*found, strict=True))
-    owners = (pairs & 0xFFFFFFFF) // -(-view.catalog.size // group.size)
-    send, one_each = np.bincount(owners, minlength=group.size), [1] * group.size
-    receive = group.exchange(torch.from_numpy(send), one_each, one_each).tolist()
-    sorted_by_owner = torch.from_numpy(np.stack([pairs, times], axis=1)[np.argsort(owners, kind="stable")])
-    pairs, times = group.exchange(sorted_by_owner, send.tolist(), receive).numpy().T
+    order = np.argsort(pairs & 0xFFFFFFFF)
+    records = np.stack([pairs, times], axis=1)[order]
+    pairs, times = send_to_owners(records, records[:, 0] & 0xFFFFFFFF, view.catalog.size, group)[0].T
     pairs, which = np.unique(pairs, return_inverse=True)
     return pairs, np.bincount(which, times, len(pairs)).astype(np.int64)

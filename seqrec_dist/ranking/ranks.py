@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from seqrec_dist.jagged import Ints, Jagged
+from seqrec_dist.kernels import inner
 from seqrec_dist.ranking.scorer import Scorer
 
 # Queries and items in a tile of scores, and pairs scored at a time: what a CPU's cache holds, or what fills a GPU.
-_TILE = {"cpu": (256, 512), "cuda": (4096, 32768)}
+_TILE = {"cpu": (512, 512), "cuda": (4096, 32768)}
 _PAIRS = {"cpu": 2**11, "cuda": 2**20}
 
 
@@ -36,11 +37,11 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged)
 
     beaten = exact.new_zeros(len(queries))
     for start in range(0, len(scorer.rows), tile_items):
-        keys = scorer.keys(slice(start, start + tile_items)).T.contiguous()
-        counts = zip(*(_count_below(tile @ keys, low, high) for tile, low, high in tiles), strict=True)
+        keys = scorer.keys(slice(start, start + tile_items))
+        counts = zip(*(_count_below(inner(tile, keys), low, high) for tile, low, high in tiles), strict=True)
         surely, perhaps = map(torch.cat, counts)
         for unsure in (surely != perhaps).nonzero().squeeze(1).split(tile_queries):
-            surely[unsure] = (exact[unsure] @ keys.double()).lt_(bar[unsure]).sum(1).float()
+            surely[unsure] = (exact[unsure] @ keys.double().T).lt_(bar[unsure]).sum(1).float()
         beaten += surely
 
     owned, rows = _owned(scorer, excluded.values, queries.device)

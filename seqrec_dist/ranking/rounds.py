@@ -51,8 +51,9 @@ class Rounds:
         protocols: Sequence[str],
         settings: EvalSettings,
         group: Group,
+        times: bool = False,
     ) -> None:
-        self._view, self._reader = view, Reader(view.dataset, split)
+        self._view, self._reader = view, Reader(view.dataset, split, times)
         self._split, self._exclude, self._group = split, bool(settings.exclude_seen), group
         self.protocols = list(dict.fromkeys(protocols))
         self._users = self._sample(settings.max_users)

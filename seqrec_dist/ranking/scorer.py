@@ -1,5 +1,6 @@
 """A model with its table: queries for histories, and keys for this worker's shard."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -7,9 +8,9 @@ import torch
 from torch import Tensor
 
 from seqrec_dist.batch import pack
-from seqrec_dist.jagged import Jagged
+from seqrec_dist.jagged import Jagged, distinct_places
 from seqrec_dist.models.base import Model
-from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.tables.sharded import ShardedTable, plan_route
 
 _MOST_KEPT_BYTES = 512 << 20
 
@@ -32,19 +33,22 @@ class Scorer:
         """[histories, width], for histories that are not empty. All workers call this together, each with its own."""
         device, max_len = self.table.group.device, self.model.settings.max_len
         recent = histories.cut(np.maximum(histories.lengths - max_len, 0), histories.lengths)
-        items, inputs = np.unique(recent.values, return_inverse=True)
-        rows, _ = self.table.fetch(torch.from_numpy(items).long())
+        items, (inputs,) = distinct_places(recent.values)
+        rows = self.table.fetch(plan_route(items, self.catalog, self.group).to(device))
 
         # Histories of like length go together, which shortens the rows, in passes that fit the caches.
         order = np.argsort(recent.lengths, kind="stable")
-        indexed = Jagged(inputs, recent.offsets).take(order)
+        indexed = replace(recent, values=inputs).take(order)
         pass_events = 2**12 if device.type == "cpu" else 2**17
         bounds = np.unique(np.searchsorted(indexed.offsets, np.arange(0, len(inputs), pass_events))).tolist() or [0]
+        if not len(rows):  # the spare slot of an empty pass reads one
+            rows = rows.new_zeros(1, rows.shape[1])
         queries = []
         for start, stop in zip(bounds, [*bounds[1:], len(indexed)], strict=True):
             part = indexed.lists(start, stop)
-            hidden = self.model(rows[torch.from_numpy(part.values)], pack(part.lengths, max_len).to(device))
-            queries.append(hidden[torch.from_numpy(part.offsets[1:] - 1)])
+            layout = pack(part, max_len, one_shelf=device.type != "cpu")
+            embeddings = rows.index_select(0, layout.spread(part.values).to(device))
+            queries.append(self.model(embeddings, layout.packing.to(device), at=layout.slots[part.offsets[1:] - 1]))
         return torch.cat(queries)[torch.from_numpy(np.argsort(order))]
 
     def keys(self, rows: Tensor | slice) -> Tensor:

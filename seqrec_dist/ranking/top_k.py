@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.jagged import Ints, Jagged
+from seqrec_dist.kernels import inner
 from seqrec_dist.ranking.scorer import Scorer
 
 # Queries and items in a tile of scores.
-_TILE = {"cpu": (64, 8192), "cuda": (2048, 131072)}
+_TILE = {"cpu": (128, 32768), "cuda": (2048, 131072)}
 _BUNDLE = 32
 
 
@@ -35,16 +36,14 @@ def top_k(
         if not len(rows) or not len(queries):
             continue
         on_device = torch.from_numpy(rows).to(queries.device)
-        keys = scorer.keys(slice(start, start + tile_items) if allowed is None else on_device).T
-        if len(queries) > tile_queries:  # a copy that makes each product much faster
-            keys = keys.contiguous()
+        keys = scorer.keys(slice(start, start + tile_items) if allowed is None else on_device)
         columns = np.searchsorted(rows, seen.values - scorer.rows.start).clip(max=len(rows) - 1)
         here = rows[columns] == seen.values - scorer.rows.start
         hidden = Jagged(columns, seen.offsets).where(here)
 
         found = []
         for first in range(0, len(queries), tile_queries):
-            tile, own = queries[first : first + tile_queries] @ keys, hidden.lists(first, first + tile_queries)
+            tile, own = inner(queries[first : first + tile_queries], keys), hidden.lists(first, first + tile_queries)
             tile[torch.from_numpy(own.owners), torch.from_numpy(own.values)] = -math.inf
             found.append(_select(tile, k))
         best, where = map(torch.cat, zip(*found, strict=True))

@@ -31,7 +31,7 @@ def make_lists(
     Unknown items are skipped. A user with no other gets the most popular items, scored by their counts.
     """
     known = histories.where(histories.values != UNKNOWN_ITEM)
-    seen = known if exclude_seen else known.cut(0, 0 * known.lengths)
+    seen = Jagged(known.values, known.offsets) if exclude_seen else known.cut(0, 0 * known.lengths)
     all_seen, lengths, skipped = zip(
         *scorer.group.gather((seen, known.lengths, histories.lengths - known.lengths)), strict=True
     )

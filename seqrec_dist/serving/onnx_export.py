@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing
+from seqrec_dist.batch import Packing, Shelf
 from seqrec_dist.models.base import Model, build_model
 from seqrec_dist.serving.model_index import SavedModel
 from seqrec_dist.serving.weights import read_dense, read_rows
@@ -19,7 +19,10 @@ ENCODER, TABLE, VECTORS = "encoder.onnx", "encoder.data", "item_vectors.npy"
 
 
 class _Encoder(nn.Module):
-    """Item numbers [batch, length], oldest first and padded on the left with -1 -> queries [batch, width]."""
+    """Item numbers [batch, length], oldest first and padded on the left with -1 -> queries [batch, width].
+
+    A model that reads times takes them likewise, in seconds.
+    """
 
     table: Tensor
 
@@ -29,12 +32,13 @@ class _Encoder(nn.Module):
         # A stand-in. The real table is written beside the graph, a chunk at a time.
         self.register_buffer("table", torch.rand(3, model.table_width))
 
-    def forward(self, items: Tensor) -> Tensor:
+    def forward(self, items: Tensor, times: Tensor | None = None) -> Tensor:
         length = self.model.settings.max_len
         items = F.pad(items, (length, 0), value=-1)[:, -length:]
+        times = None if times is None else F.pad(times, (length, 0))[:, -length:].flatten()
         columns = torch.arange(length).expand_as(items)
         starts = torch.minimum(columns, (items < 0).sum(1, keepdim=True))
-        packing = Packing(torch.arange(items.shape[0] * length), columns, starts)
+        packing = Packing((Shelf(0, items.shape[0], length),), columns.flatten(), starts.flatten(), times)
         queries = self.model(F.embedding(items.clamp(min=0).flatten(), self.table), packing)
         return queries.unflatten(0, (-1, length))[:, -1]
 
@@ -66,12 +70,13 @@ def write_export(saved: SavedModel, folder: Path) -> int:
 
 
 def _traced(encoder: _Encoder) -> onnx.ModelProto:
-    sizes = {"items": {0: "batch", 1: "length"}}
+    names = ["items", "times"] if encoder.model.settings.reads_times else ["items"]
+    sizes = {name: {0: "batch", 1: "length"} for name in names}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        example = (torch.zeros(2, 5, dtype=torch.int64),)
+        example = tuple(torch.zeros(2, 5, dtype=torch.int64) for _ in names)
         program = torch.onnx.export(
-            encoder, example, input_names=["items"], output_names=["query"], dynamic_shapes=sizes, verbose=False
+            encoder, example, input_names=names, output_names=["query"], dynamic_shapes=sizes, verbose=False
         )
     assert program is not None
     return program.model_proto

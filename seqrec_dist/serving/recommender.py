@@ -1,6 +1,7 @@
 """A saved model in one process, for a service or a notebook. It needs neither Ray nor DeepSpeed."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from seqrec_dist.collectives import Group
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.errors import UserError
 from seqrec_dist.jagged import Ints, Jagged, offsets_of
-from seqrec_dist.models.transformer import recorded_attention
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.serving.lists import allowed_items, make_lists
@@ -54,10 +54,14 @@ class Recommender:
         allow: Iterable[Any] | None = None,
         deny: Iterable[Any] | None = None,
         exclude_seen: bool | None = None,
+        times: Iterable[Sequence[float]] | None = None,
     ) -> list[Recommendations]:
-        """The exact best `k` items for each history. By default, seen items are treated as in the run's evaluation."""
+        """The exact best `k` items for each history. By default, seen items are treated as in the run's evaluation.
+
+        HSTU also reads `times`: the Unix seconds of each history's events.
+        """
         _check_length(k)
-        everyone = self._histories(histories)
+        everyone = self._histories(histories, times)
         allowed = allowed_items(
             len(self.item_ids), *(None if ids is None else self._find(ids) for ids in (allow, deny))
         )
@@ -71,7 +75,7 @@ class Recommender:
         return result
 
     def similar_items(self, items: Iterable[Any], k: int = 10) -> list[Recommendations]:
-        """Each item's nearest others: by cosine for SASRec, and by Wasserstein distance for DT4SR."""
+        """Each item's nearest others: by cosine for SASRec and HSTU, and by Wasserstein distance for DT4SR."""
         _check_length(k)
         numbers, model, table = self._known(items), self._scorer.model, self._scorer.table
         itself = Jagged(numbers, np.arange(len(numbers) + 1))
@@ -84,9 +88,9 @@ class Recommender:
         numbers = self._known(history)[-model.settings.max_len :]
         if not len(numbers):
             raise UserError("An empty history has no attention weights.")
-        with recorded_attention(model) as weights:
-            model(self._scorer.table.weights[numbers], pack(np.array([len(numbers)]), model.settings.max_len))
-        return {name: block[0, :, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
+        layout = pack(Jagged(numbers, np.array([0, len(numbers)])), model.settings.max_len)
+        weights = model.attention(self._scorer.table.weights[layout.spread(numbers)], layout.packing)
+        return {name: block[:, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
 
     def user_uncertainty(self, histories: Iterable[Sequence[Any]]) -> NDArray[np.float32]:
         """DT4SR only: the mean variance of each history's Gaussian. NaN for one with no known item."""
@@ -111,11 +115,16 @@ class Recommender:
             raise UserError(f"The model has no item {list(items)[int(numbers.argmin())]!r}.")
         return numbers
 
-    def _histories(self, histories: Iterable[Sequence[Any]]) -> Jagged:
-        found = [self._find(history) for history in histories]
-        return Jagged(
-            np.concatenate([np.zeros(0, np.int64), *found]), offsets_of(np.array([len(f) for f in found], int))
-        )
+    def _histories(self, histories: Iterable[Sequence[Any]], times: Iterable[Sequence[float]] | None = None) -> Jagged:
+        found, nothing = [self._find(history) for history in histories], np.zeros(0, np.int64)
+        items = Jagged(np.concatenate([nothing, *found]), offsets_of(np.array([len(f) for f in found], int)))
+        if times is None:
+            return items
+        seconds = [np.asarray(some) for some in times]
+        fitting = [some.shape for some in seconds] == [some.shape for some in found]
+        if not fitting or not all(some.dtype.kind in "iuf" and np.isfinite(some).all() for some in seconds):
+            raise UserError("times must hold a list for each history, with the Unix seconds of each of its events.")
+        return replace(items, times=np.concatenate([nothing, *seconds]).astype(np.int64))
 
     def _named(self, items: list[int], scores: list[float], *notes: Any) -> Recommendations:
         ids = [self.item_ids[item] for item in items if item >= 0]

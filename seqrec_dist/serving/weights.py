@@ -18,17 +18,21 @@ from seqrec_dist.tables.sharded import ShardedTable
 def save_model(folder: Location, model: Model, table: ShardedTable, origin: Origin) -> None:
     """Each worker writes its rows. The leader writes the dense weights and, when all are done, the index."""
     if table.group.leads:
-        (folder / DENSE).write(safetensors.torch.save({name: w.cpu() for name, w in model.state_dict().items()}))
+        write_tensors(folder / DENSE, model.state_dict())
     files = []
     for rows in table.chunks():
         files.append(TableFile(f"table-{rows.start:010d}-{rows.stop:010d}.safetensors", rows.start, rows.stop))
-        (folder / files[-1].file).write(safetensors.torch.save({"rows": table.weights[table.local(rows)].cpu()}))
+        write_tensors(folder / files[-1].file, {"rows": table.weights[table.local(rows)]})
     files = [file for written in table.group.gather(files) for file in written]
     if table.group.leads:
         SavedModel(folder, model.settings, table.catalog, origin, files).commit()
 
 
-def _read(file: Location) -> dict[str, Tensor]:
+def write_tensors(file: Location, tensors: dict[str, Tensor]) -> None:
+    file.write(safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}))
+
+
+def read_tensors(file: Location) -> dict[str, Tensor]:
     try:
         return safetensors.torch.load(file.read())
     except (FileNotFoundError, safetensors.SafetensorError) as error:
@@ -36,11 +40,11 @@ def _read(file: Location) -> dict[str, Tensor]:
 
 
 def read_dense(saved: SavedModel) -> dict[str, Tensor]:
-    return _read(saved.folder / DENSE)
+    return read_tensors(saved.folder / DENSE)
 
 
 def read_rows(saved: SavedModel, file: TableFile) -> Tensor:
-    return _read(saved.folder / file.file)["rows"]
+    return read_tensors(saved.folder / file.file)["rows"]
 
 
 def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> None:

@@ -36,7 +36,7 @@ def evaluate(job: Evaluate, group: Group, link: Link) -> dict[str, Any]:
     view = view_of(job.saved, job.dataset)
     report, ranks = assess(load_scorer(job.saved, group), view, job.settings)
     if job.other:
-        rounds = Rounds(view, "test", job.settings.protocols, job.settings, group)
+        rounds = Rounds(view, "test", job.settings.protocols, job.settings, group, job.other.model.reads_times)
         theirs = rank_all(ModelRanker(load_scorer(job.other, group)), rounds)
         report["comparison"] = analyses.compare(ranks, theirs, job.settings.all_cutoffs)
     return report | {"step": job.saved.origin.step}
@@ -54,7 +54,7 @@ def recommend(job: Recommend, group: Group, link: Link) -> dict[str, Any]:
     if allowed is not None and not allowed.any():
         raise UserError("allow and deny leave no item that the model knows.")
 
-    reader, totals = Reader(job.dataset, None), Counter[str]()
+    reader, totals = Reader(job.dataset, None, job.saved.model.reads_times), Counter[str]()
     size = max(min(ROUND_USERS, _ROUND_ROWS // (min(job.k, len(ids)) * group.size)), group.size)
     with ExitStack() as cleanup:
         append = cleanup.enter_context(open_output(job.out)) if group.leads else None

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from seqrec_dist import randomness
+from seqrec_dist.batch import Tensors
 from seqrec_dist.collectives import Group
+from seqrec_dist.jagged import Ints, distinct_places
 
 # Rows are drawn in blocks with a seed each, so that a shard needs no other shard's numbers.
 _SEEDED_ROWS = 4096
@@ -16,24 +18,46 @@ _SEEDED_ROWS = 4096
 CHUNK_BYTES = 32 << 20
 
 
+def shard_rows(catalog: int, group: Group) -> int:
+    """The rows in a full shard, as torch's `Shard(0)` splits them. The last shards may be short or empty."""
+    return -(-catalog // group.size)
+
+
 def shard_range(catalog: int, group: Group) -> range:
-    """The rows of one worker, as torch's `Shard(0)` splits them. The last shards may be short or empty."""
-    block = -(-catalog // group.size)
+    block = shard_rows(catalog, group)
     return range(min(group.rank * block, catalog), min((group.rank + 1) * block, catalog))
 
 
+def send_to_owners(records: Ints, items: Ints, catalog: int, group: Group) -> tuple[Ints, list[int], list[int]]:
+    """Sends each record to the owner of its item, in sorted `items`. Returns what came, and both counts by worker."""
+    sent = np.bincount(items // shard_rows(catalog, group), minlength=group.size)
+    received = group.exchange(torch.from_numpy(sent), [1] * group.size, [1] * group.size).tolist()
+    return group.exchange(torch.from_numpy(records), sent.tolist(), received).numpy(), sent.tolist(), received
+
+
 @dataclass(frozen=True)
-class Route:
+class Route(Tensors):
     """How one step's rows travel.
 
     asked: how many rows this worker wants from each owner. served: how many each worker wants from this one.
-    touched: the distinct rows of this shard that anyone wants. picks: each served row's index in `touched`.
+    wanted: the served rows of this shard. touched: the distinct ones. picks: each served row's index in `touched`.
     """
 
     asked: list[int]
     served: list[int]
     touched: Tensor
-    picks: Tensor | None
+    wanted: Tensor | None = None
+    picks: Tensor | None = None
+
+
+def plan_route(items: Ints, catalog: int, group: Group) -> Route:
+    """For sorted, distinct `items`. All workers call this together, on the host, and need no weights for it."""
+    if group.size == 1:
+        return Route([len(items)], [len(items)], torch.from_numpy(items))
+    wanted, asked, served = send_to_owners(items, items, catalog, group)
+    wanted = wanted - shard_range(catalog, group).start
+    touched, (picks,) = distinct_places(wanted)
+    return Route(asked, served, *map(torch.from_numpy, (touched, wanted, picks)))
 
 
 class ShardedTable:
@@ -65,23 +89,10 @@ class ShardedTable:
         """Where a range of the table's rows lies in this shard."""
         return slice(rows.start - self.rows.start, rows.stop - self.rows.start)
 
-    def fetch(self, items: Tensor) -> tuple[Tensor, Route]:
-        """The rows of sorted, distinct `items` (on the CPU), [items, width]. All workers call this together."""
-        group = self.group
-        if group.size == 1:
-            route = Route([len(items)], [len(items)], items.to(group.device, non_blocking=True), None)
-            return self.weights.index_select(0, route.touched), route
-
-        block, one_each = -(-self.catalog // group.size), [1] * group.size
-        asked = torch.bincount(items // block, minlength=group.size)
-        served = group.exchange(asked, one_each, one_each).tolist()
-        wanted = group.exchange(items, asked.tolist(), served) - self.rows.start
-        touched, picks = np.unique(wanted.numpy(), return_inverse=True)
-        wanted, touched_rows, picked = (
-            torch.as_tensor(index).to(group.device, non_blocking=True) for index in (wanted, touched, picks)
-        )
-        route = Route(asked.tolist(), served, touched_rows, picked)
-        return group.exchange(self.weights.index_select(0, wanted), route.served, route.asked), route
+    def fetch(self, route: Route) -> Tensor:
+        """The rows of the route's items, [items, width]. All workers call this together."""
+        served = self.weights.index_select(0, route.touched if route.wanted is None else route.wanted)
+        return self.group.exchange(served, route.served, route.asked)
 
     def collect(self, gradients: Tensor, route: Route) -> Tensor:
         """Sends the fetched rows' gradients to their owners, and sums those that arrive: [touched, width]."""

@@ -1,60 +1,91 @@
-"""From a worker's share of users to the batch that a step runs on."""
+"""From a worker's share of users to the batch that a step runs on. All workers build their batches together."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from seqrec_dist import randomness
-from seqrec_dist.batch import Batch, MicroBatch, pack
+from seqrec_dist.batch import MicroBatch, pack
 from seqrec_dist.collectives import Group
 from seqrec_dist.data.dataset import Dataset, Reader
 from seqrec_dist.data.lanes import Lanes
 from seqrec_dist.data.sequences import Loaded, Sequences
-from seqrec_dist.jagged import Ints
+from seqrec_dist.jagged import Ints, Jagged, distinct_places
 from seqrec_dist.objectives import negatives
+from seqrec_dist.objectives.shared import SharedSampler
+from seqrec_dist.tables.sharded import Route, plan_route
 from seqrec_dist.training.settings import WorkerSettings
+
+# One sequence in this many trains without its times, so that the model also serves histories that come without.
+_TIMELESS = 8
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's share of a step: how its rows travel, and its forward passes. `targets` counts all workers'."""
+
+    route: Route
+    parts: tuple[MicroBatch, ...]
+    targets: int
 
 
 class Batches:
     def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
-        train = settings.train
+        train, loss = settings.train, settings.loss
         assert train.lanes is not None
-        assert settings.loss.negatives is not None
-        self._settings, self._negatives, self._catalog = settings, settings.loss.negatives, dataset.manifest.items
-        sequences = Sequences(Reader(dataset, "train"), settings.model.max_len, train.windows)
+        # Batches are built on a thread of their own, ahead of the steps.
+        self._settings, self._catalog, self._group = settings, dataset.manifest.items, group.twin()
+        reader = Reader(dataset, "train", settings.model.reads_times)
+        sequences = Sequences(reader, settings.model.max_len, train.windows)
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
+        shares = loss.sampling != "per_position" and not loss.whole_catalog
+        self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
 
     def between(self, first: int, stop: int) -> Iterator[Batch]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""
         epoch, within = divmod(first, self.steps_per_epoch)
         for step, share in zip(range(first, stop), self._lanes.epoch(epoch, within), strict=False):
-            yield self._batch(share, step)
+            yield self._batch(share, randomness.key(self._settings.run.seed, "negatives", step))
 
-    def _batch(self, share: Loaded, step: int) -> Batch:
-        events, max_len = share.events, self._settings.model.max_len
-        inputs, positives = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
-        key = randomness.key(self._settings.run.seed, "negatives", step)
-        if self._settings.loss.sampling == "shared":
-            drawn = negatives.shared(self._negatives, self._catalog, key)
-        else:
-            drawn = negatives.per_position(share, self._negatives, self._catalog, key)
-        items, (input_rows, positive_rows, negative_rows) = _deduplicate(inputs.values, positives.values, drawn)
+    def _batch(self, share: Loaded, key: int) -> Batch:
+        settings, device = self._settings, self._group.device
+        inputs, positives = _inputs_and_targets(share, key)
+        candidates, shared = positives[:, None], None
+        if self._sampler:
+            shared = self._sampler.draw(positives, key)
+        elif not settings.loss.whole_catalog:
+            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._catalog, key)
+            candidates = np.concatenate([candidates, drawn], axis=1)
+        common = shared.items if shared else positives[:0]
+        items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)
+        hits = shared.hits(positives)[:, None] if shared else candidates[:, 1:] == candidates[:, :1]
 
-        parts = []
-        passes = self._settings.train.accumulation
+        parts, passes = [], settings.train.accumulation
         for index in range(passes):
             start, stop = index * len(inputs) // passes, (index + 1) * len(inputs) // passes
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
-            packing = pack(inputs.lengths[start:stop], max_len)
-            own_negatives = negative_rows if drawn.ndim == 1 else negative_rows[targets]
-            parts.append(MicroBatch(packing, input_rows[targets], positive_rows[targets], own_negatives))
-        return Batch(items, tuple(parts))
+            one_shelf = device.type != "cpu" or settings.train.compile
+            layout = pack(inputs.lists(start, stop), settings.model.max_len, one_shelf)
+            lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).flatten()]
+            part = MicroBatch(
+                layout.packing,
+                lookups=torch.cat([*lookups, torch.from_numpy(common_rows)] if shared else lookups),
+                weights=layout.spread(np.ones(len(layout.slots), np.float32)),
+                hits=layout.spread(hits[targets]),
+                offsets=torch.from_numpy(shared.offsets) if shared else None,
+            )
+            parts.append(part.pinned(device))
+        (everyones,) = self._group.total(len(positives))
+        return Batch(plan_route(items, self._catalog, self._group).pinned(device), tuple(parts), everyones)
 
 
-def _deduplicate(*arrays: Ints) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    """The sorted, distinct items of all arrays, and each array as indices into them."""
-    items, indices = np.unique(np.concatenate([a.ravel() for a in arrays], dtype=np.int64), return_inverse=True)
-    pieces = np.split(indices, np.cumsum([array.size for array in arrays[:-1]]))
-    return torch.from_numpy(items), [torch.from_numpy(p.reshape(a.shape)) for p, a in zip(pieces, arrays, strict=True)]
+def _inputs_and_targets(share: Loaded, key: int) -> tuple[Jagged, Ints]:
+    events = share.events
+    inputs = events.cut(0, events.lengths - 1)
+    if inputs.times is not None:
+        timed = randomness.below(_TIMELESS, randomness.key(key, "times"), share.numbers) > 0
+        inputs = replace(inputs, times=inputs.times * timed[inputs.owners])
+    return inputs, events.cut(1, events.lengths).values

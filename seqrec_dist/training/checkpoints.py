@@ -11,7 +11,7 @@ from seqrec_dist.collectives import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.base import Model
 from seqrec_dist.serving.model_index import Origin, SavedModel
-from seqrec_dist.serving.weights import read_weights, save_model
+from seqrec_dist.serving.weights import read_tensors, read_weights, save_model, write_tensors
 from seqrec_dist.storage import Location
 from seqrec_dist.training.engine import TAG
 from seqrec_dist.training.progress import Progress
@@ -19,6 +19,8 @@ from seqrec_dist.training.settings import CheckpointSettings
 from seqrec_dist.training.step import Learner
 from seqrec_dist.training.store import MARKER, Store
 from seqrec_dist.training.table_checkpoint import load_table, save_table
+
+_AVERAGE = "average.safetensors"
 
 
 def _name(kind: str, step: int) -> str:
@@ -49,7 +51,9 @@ class Checkpoints:
 
         def write(folder: Path) -> None:
             learner.engine.save(folder)
-            save_table(learner.row_adam.state, learner.table, folder / "table")
+            save_table(learner.table_state, learner.table, folder / "table")
+            if learner.average and self._group.leads:
+                write_tensors(Location.parse(folder / _AVERAGE), learner.average.dense)
 
         content = {
             "workers": self._group.size,
@@ -141,7 +145,10 @@ class Checkpoints:
                 file.copy_to(Location.parse(scratch / TAG / file.name))
         learner.engine.load(Path(folder.path) if folder.is_local else scratch, marker["workers"], scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-        load_table(learner.row_adam.state, learner.table, folder / "table")
+        load_table(learner.table_state, learner.table, folder / "table")
+        if learner.average:
+            for key, weight in read_tensors(folder / _AVERAGE).items():
+                learner.average.dense[key].copy_(weight)
         for key, value in marker["scalars"].items():
             learner.scalars[key].fill_(value)
         return Progress(**marker["progress"])

@@ -15,7 +15,9 @@ from torch import Tensor
 from seqrec_dist.batch import MicroBatch
 from seqrec_dist.collectives import Group
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.tables.adam import Verdict
+from seqrec_dist.tables.optimizers import Verdict
+from seqrec_dist.training.compiling import compile_step
+from seqrec_dist.training.dense_adam import DenseAdam
 from seqrec_dist.training.settings import TrainSettings
 
 # The folder of a checkpoint that DeepSpeed writes.
@@ -43,12 +45,11 @@ class Engine:
         self._deepspeed = _import_deepspeed(group.device)
         self._group, self._stage = group, train.zero_stage
         self._objective = objective.to(group.device).train()
-        self._adam = torch.optim.Adam(
-            objective.parameters(), train.lr, (train.beta1, train.beta2), train.eps, fused=True
+        if train.compile:
+            compile_step(objective, group.device)
+        self._adam = DenseAdam(
+            objective.parameters(), train.lr, (train.beta1, train.beta2), train.eps, train.weight_decay, fused=True
         )
-        self._judge: Callable[[Tensor], Verdict] | None = None
-        self._verdict: Verdict | None = None
-        self._adam.register_step_pre_hook(self._before_update)
         bucket = min(sum(p.numel() for p in objective.parameters()) + 1024, 50_000_000)  # the default takes 2 GB
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only feeds DeepSpeed's own statistics
@@ -59,34 +60,42 @@ class Engine:
                 "reduce_bucket_size": bucket,
                 "sub_group_size": 2**62,  # one call of the optimizer per step
             },
+            "zero_allow_untested_optimizer": True,
             "timers": {"throughput": {"enabled": False}},
         }
         self._engine = self._deepspeed.initialize(model=objective, optimizer=self._adam, config=config)[0]
         self._engine.enable_backward_allreduce = group.size > 1 or train.zero_stage > 0
 
-    def backward(self, rows: Tensor, part: MicroBatch, weight: Tensor | float) -> Tensor:
+    def backward(self, weight: Tensor | float, rows: Tensor, part: MicroBatch, shard: Tensor | None) -> Tensor:
         """Adds the gradients of `weight` times the part's loss, and returns the loss. Dense ones are averaged."""
-        loss: Tensor = self._engine(rows, part)
+        loss: Tensor = self._engine(rows, part, shard)
         self._engine.backward(loss * weight, scale_wrt_gas=False)
         if not self._engine.is_gradient_accumulation_boundary():
             self._engine.step()  # only counts the pass
         return loss.detach()
 
-    def step(self, judge: Callable[[Tensor], Verdict]) -> Verdict:
+    def step(self, lr: float, judge: Callable[[Tensor], Verdict] | None) -> Verdict | None:
         """Updates the dense weights as `judge` rules, given this worker's part of their squared gradient norm."""
-        self._judge, self._verdict = judge, None
-        self._engine.step()
-        # ZeRO skips the optimizer by itself, on every worker, when a dense gradient is not finite.
-        return self._verdict or judge(torch.tensor(torch.inf, device=self._group.device))
+        verdicts: list[Verdict | None] = []
 
-    def _before_update(self, adam: Any, *_: Any) -> None:
-        """Here the gradients are reduced: whole on every worker at stage 0, and partitioned at the others."""
-        assert self._judge is not None
-        gradients = [p.grad for group in adam.param_groups for p in group["params"] if p.grad is not None]
-        square = torch.nn.utils.get_total_norm(gradients, foreach=True).square()
-        self._verdict = self._judge(square if self._stage else square / self._group.size)
-        # Fused Adam reads these two, as it does under torch's GradScaler.
-        adam.grad_scale, adam.found_inf = self._verdict.divisor, self._verdict.overflow
+        def ruling(gradients: list[Tensor]) -> tuple[float, Verdict | None]:
+            verdicts.append(None)
+            if judge:
+                square = torch.nn.utils.get_total_norm(gradients, foreach=True).square()
+                verdicts[0] = judge(square if self._stage else square / self._group.size)
+            return lr, verdicts[0]
+
+        self._adam.ruling = ruling
+        self._engine.step()
+        if verdicts:
+            return verdicts[0]
+        # ZeRO skips the optimizer by itself, on every worker, when a dense gradient is not finite.
+        one = torch.ones((), device=self._group.device)
+        return Verdict(one, overflow=one)
+
+    def is_finite(self) -> bool:
+        """Whether the dense weights are. ZeRO checks their gradients by itself."""
+        return bool(self._stage or torch.nn.utils.get_total_norm(self._objective.parameters(), foreach=True).isfinite())
 
     def weights(self) -> dict[str, Tensor]:
         """The model's whole dense weights. All workers call this together."""

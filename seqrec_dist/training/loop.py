@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import torch
@@ -28,15 +28,22 @@ _TICK_SECONDS = 0.25
 
 
 class Loop:
-    def __init__(self, job: Job, learner: Learner, checkpoints: Checkpoints, progress: Progress, link: Link) -> None:
+    def __init__(
+        self, job: Job, batches: Batches, learner: Learner, checkpoints: Checkpoints, progress: Progress, link: Link
+    ) -> None:
         settings, self._group = job.settings, learner.table.group
         self._job, self._learner, self._checkpoints, self._link = job, learner, checkpoints, link
         self.progress = progress
-        self._batches = Batches(job.dataset, settings, self._group)
+        self._batches = batches
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
         self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
         self._validation = Rounds(
-            View.own(job.dataset), "valid", settings.eval.protocols[:1], settings.eval, self._group
+            View.own(job.dataset),
+            "valid",
+            settings.eval.protocols[:1],
+            settings.eval,
+            self._group,
+            settings.model.reads_times,
         )
         # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
         self._scorer = Scorer(build_model(settings.model).to(self._group.device), learner.table)
@@ -66,7 +73,7 @@ class Loop:
                 # Workers pool their wishes, so that all of them save, stop or report at the same step.
                 tick = self._group.leads and time.perf_counter() - self._clock > _TICK_SECONDS
                 wishes = (self._link.stop_requested(), self._checkpoints.due(progress.step), tick)
-                targets, stopping, saving, ticking = self._group.total(batch.targets, *wishes)
+                stopping, saving, ticking = self._group.total(*wishes)
                 if stopping or saving or ticking:
                     self._settle()
                 if stopping or saving:
@@ -76,18 +83,18 @@ class Loop:
                     self._checkpoints.wait()
                     raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command carries on.")
 
-                self._loss += self._learner.step(batch, progress.step, targets)
+                self._loss += self._learner.step(batch, progress.step)
                 progress.step += 1
-                progress.targets += targets
+                progress.targets += batch.targets
         self._settle()
 
     def _settle(self) -> None:
         """Moves the loss and the time since the last call into the progress. This alone waits for the device."""
         progress = self.progress
-        progress.loss += float(self._group.sum(self._loss))
+        progress.loss += float(self._group.sum(self._loss.add_(math.nan if self._learner.diverged() else 0)))
         self._loss.zero_()
         progress.seconds += self._lap()
-        if not math.isfinite(progress.loss) or self._learner.diverged():
+        if not math.isfinite(progress.loss):
             remedy = "use train.precision=bf16" if self._learner.precision == "fp16" else "set train.clip"
             raise UserError(
                 f"The loss or its gradient turned NaN or infinite by step {progress.step:,}. "
@@ -105,17 +112,17 @@ class Loop:
     def _end_epoch(self) -> None:
         progress = self.progress
         due = (progress.epochs + 1) % self._job.settings.eval.every_epochs == 0
-        valid, better = self._validate() if due else ({}, None)
-        progress.end_epoch(valid)
-        if better is not None:
-            progress.best_step, progress.best_epoch, progress.best_metric = progress.step, progress.epochs, better
-            self._checkpoints.save_best(self._scorer.model, self._job.origin(progress.step))
+        with self._learner.lend_weights(self._scorer.model) if due else nullcontext():
+            valid, better = self._validate() if due else ({}, None)
+            progress.end_epoch(valid)
+            if better is not None:
+                progress.best_step, progress.best_epoch, progress.best_metric = progress.step, progress.epochs, better
+                self._checkpoints.save_best(self._scorer.model, self._job.origin(progress.step))
         self._write_history(progress.history)
         self._link.send(EpochEnd(progress.history[-1], better is not None))
 
     def _validate(self) -> tuple[dict[str, Metrics], float | None]:
-        """The current weights' metrics, and the one that chooses the model if it is the best so far."""
-        self._scorer.model.load_state_dict(self._learner.engine.weights())
+        """The scorer's metrics, and the one that chooses the model if it is the best so far."""
         settings = self._job.settings.eval
         valid = summarise(rank_all(ModelRanker(self._scorer), self._validation), settings.all_cutoffs)
         if not valid:
@@ -136,6 +143,7 @@ class Loop:
         """
         progress, better = self.progress, None
         if progress.targets or not progress.history[-1]["valid"] or progress.best_step is None:
+            self._learner.hand_over(self._scorer.model)
             valid, better = self._validate()
             *earlier, last = [*progress.history, progress.record({})] if progress.targets else progress.history
             last = last | {"valid": valid}

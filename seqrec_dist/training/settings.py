@@ -49,14 +49,34 @@ class TrainSettings:
     )
     lr: float = option(1e-3, "Adam's learning rate.", above=0)
     table_lr_scale: float = option(3.0, "The item table's learning rate, as a multiple of train.lr.", above=0)
+    warmup_steps: int = option(0, "Steps over which the learning rates rise from 0.", at_least=0)
+    decay_epochs: int = option(
+        0, "Epochs over which the learning rates fall, by a half cosine, to 2%; 0 keeps them level.", at_least=0
+    )
+    weight_decay: float = option(0.0, "AdamW's decay, of the dense weights and of every row alike.", at_least=0)
+    average_epochs: float = option(
+        0.0, "Validate and serve an average of the weights over about this many epochs; 0 is none.", at_least=0
+    )
+    table_optimizer: str = option(
+        "adam",
+        "rowwise keeps no momentum and one second moment per row, for a third of the memory.",
+        choices=("adam", "rowwise"),
+    )
     beta1: float = option(0.9, "Adam's first-moment decay.", at_least=0, below=1)
     beta2: float = option(0.98, "Adam's second-moment decay.", at_least=0, below=1)
     eps: float = option(1e-8, "Adam's epsilon.", above=0)
     clip: float = option(0.0, "The largest norm of the dense and table gradients together; 0 is no limit.", at_least=0)
     precision: str = option(
         "auto",
-        "auto is bf16 on a GPU that has it, else fp32. Weights and ranking stay in fp32.",
+        "auto is bf16 on a GPU that has it, and on such a CPU if the model is large enough to gain; else fp32. "
+        "Weights and ranking stay in fp32.",
         choices=("auto", "fp32", "bf16", "fp16"),
+        free=True,
+    )
+    compile: bool = option(
+        False,
+        "Run the model and loss as one graph of torch.compile, replayed as a CUDA graph on a GPU. "
+        "Each batch shape compiles once.",
         free=True,
     )
     zero_stage: int = option(0, "DeepSpeed's ZeRO stage for the dense blocks.", choices=(0, 1, 2, 3))

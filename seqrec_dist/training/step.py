@@ -1,92 +1,127 @@
 """One optimizer step over the dense blocks and the touched rows. All that the two must agree on is here."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
 import torch
 from torch import Tensor
 
 from seqrec_dist import randomness
-from seqrec_dist.batch import Batch
 from seqrec_dist.collectives import Group
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.base import Model, build_model
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.tables.adam import RowAdam, Verdict
+from seqrec_dist.tables.optimizers import OPTIMIZERS, Verdict
 from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.training.averaging import DENSE_EVERY, Average
+from seqrec_dist.training.batches import Batch
 from seqrec_dist.training.engine import Engine
+from seqrec_dist.training.precision import DTYPES, LossScale, resolve_precision
+from seqrec_dist.training.schedule import learning_rate
 from seqrec_dist.training.settings import WorkerSettings
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-FIRST_LOSS_SCALE = 2.0**14
-_STEPS_TO_DOUBLE_SCALE = 1000
-
-
-def resolve_precision(precision: str, device: torch.device) -> str:
-    if precision != "auto":
-        return precision
-    return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+# Weight decay visits this many rows per step for each sequence of the batch.
+_DECAYED_ROWS = 8
 
 
 class Learner:
     """The weights of a run and the optimizers that change them."""
 
     def __init__(
-        self, settings: WorkerSettings, catalog: int, group: Group, dense: dict[str, Tensor] | None = None
+        self,
+        settings: WorkerSettings,
+        catalog: int,
+        steps_per_epoch: int,
+        group: Group,
+        dense: dict[str, Tensor] | None = None,
     ) -> None:
         train, self._seed = settings.train, settings.run.seed
-        self._group, self._clip = group, train.clip
-        self.precision = resolve_precision(train.precision, group.device)
+        self._group, self._train, self._steps_per_epoch = group, train, steps_per_epoch
+        self._whole_catalog = settings.loss.whole_catalog
+        self.precision = resolve_precision(settings, catalog, group.device)
         model = build_model(settings.model, randomness.key(self._seed, "dense"))
         if dense:
             model.load_state_dict(dense)
         self._dropout = model.dropout
-        self.engine = Engine(Objective(model, settings.loss.name, _DTYPES[self.precision]), train, group)
+        self.engine = Engine(Objective(model, settings.loss, catalog, group, DTYPES[self.precision]), train, group)
         self.table = ShardedTable(catalog, model.table_width, group)
-        self.row_adam = RowAdam(
-            self.table, train.lr * train.table_lr_scale, (train.beta1, train.beta2), train.eps, settings.loss.l2
+        self._rows = OPTIMIZERS[train.table_optimizer](
+            self.table, (train.beta1, train.beta2), train.eps, settings.loss.l2
         )
-        self._scaled = self.precision == "fp16"
-        # Device scalars, so that a step never waits to read them. Checkpoints hold them by name.
-        self.scalars = {
-            "table_steps": self.row_adam.steps,
-            "loss_scale": torch.tensor(FIRST_LOSS_SCALE, device=group.device),
-            "steps_at_scale": torch.zeros((), device=group.device),
-        }
-        self._skipped = torch.zeros((), device=group.device)
+        self._scale = LossScale(group.device)
+        # Zero until a gradient is not finite.
+        self._harm = torch.zeros((), device=group.device)
+        # What a checkpoint holds besides the engine: tensors with a row per item, and scalars.
+        self.table_state = dict(self._rows.state)
+        self.scalars = {"table_steps": self._rows.steps, **self._scale.scalars}
+        self.average = None
+        if train.average_epochs:
+            self.average = Average(self.table, self.engine.weights(), train.average_epochs * steps_per_epoch)
+            self.table_state["lag"], self.scalars["lag_scale"] = self.average.lag, torch.from_numpy(self.average.scale)
 
-    def step(self, batch: Batch, step: int, targets: int) -> Tensor:
-        """Descends the mean loss over all workers' `targets`. Returns this worker's summed loss."""
-        group = self._group
-        scale = self.scalars["loss_scale"] if self._scaled else 1.0
+    def step(self, batch: Batch, step: int) -> Tensor:
+        """Descends the mean loss over all workers' targets. Returns this worker's summed loss."""
+        group, train, scaled = self._group, self._train, self.precision == "fp16"
+        scale = self._scale.value if scaled else 1.0
         self._dropout.seed(randomness.key(self._seed, "dropout", step, group.rank), group.device)
 
-        rows, route = self.table.fetch(batch.items)
-        rows.requires_grad_()
+        route = batch.route.to(group.device)
+        rows = self.table.fetch(route).requires_grad_()
+        shard = self.table.weights.detach().requires_grad_() if self._whole_catalog else None
         # DeepSpeed averages dense gradients over workers while owners sum the rows', so the size goes in and out.
-        weight = scale * group.size / targets
-        losses = [self.engine.backward(rows, part.to(group.device), weight) for part in batch.parts]
+        weight = scale * group.size / batch.targets
+        losses = [self.engine.backward(weight, rows, part.to(group.device), shard) for part in batch.parts]
         assert rows.grad is not None
-        gradients = self.table.collect(rows.grad.div_(group.size), route)
+        touched: Tensor | None = route.touched
+        gradients = self.table.collect(rows.grad, route)
+        if shard is not None and shard.grad is not None:
+            touched, gradients = None, shard.grad.index_add_(0, route.touched, gradients)
+        if group.size > 1:
+            gradients /= group.size
 
         def judge(dense_square: Tensor) -> Verdict:
             norm = group.sum(dense_square + torch.linalg.vector_norm(gradients).square()).sqrt()
-            divisor = (norm / self._clip).clamp(min=scale) if self._clip else torch.ones_like(norm) * scale
+            divisor = (norm / train.clip).clamp(min=scale) if train.clip else torch.ones_like(norm) * scale
             return Verdict(divisor, overflow=norm.isfinite().logical_not().float())
 
-        verdict = self.engine.step(judge)
-        self.row_adam.step(route.touched, gradients, verdict)
-        self._skipped += verdict.overflow
-        if self._scaled:
-            self._rescale(verdict.overflow)
-        return torch.stack(losses).sum()
+        # With neither clipping nor a loss scale there is nothing to agree on, which saves a collective.
+        lr = learning_rate(train, step, self._steps_per_epoch)
+        verdict = self.engine.step(lr, judge if train.clip or scaled else None)
+        with self._averaged(slice(None) if touched is None else touched):
+            self._rows.step(touched, gradients, lr * train.table_lr_scale, verdict)
+        if train.weight_decay:
+            self._decay_rows(step, lr * train.table_lr_scale)
+        if self.average:
+            self.average.end_step(step, None if step % DENSE_EVERY else self.engine.weights())
+        if verdict and scaled:
+            self._scale.update(verdict.overflow)
+        else:
+            self._harm += verdict.overflow if verdict else gradients.sum() * 0
+        return sum(losses[1:], losses[0])
 
-    def _rescale(self, overflow: Tensor) -> None:
-        """Halves the loss scale after an overflow, and doubles it after a long run without one."""
-        scale, steps = self.scalars["loss_scale"], self.scalars["steps_at_scale"]
-        steps.add_(1).mul_(1 - overflow)
-        doubled = (steps == _STEPS_TO_DOUBLE_SCALE).float()
-        scale.mul_(1 + doubled - overflow / 2)
-        steps.mul_(1 - doubled)
+    def _decay_rows(self, step: int, lr: float) -> None:
+        """Rows take turns, so each decays at the same rate however rarely it is touched, at a fixed cost per step."""
+        turns = -(-self.table.catalog // (_DECAYED_ROWS * self._train.batch_size))
+        rows = slice((step - self.table.rows.start) % turns, None, turns)
+        with self._averaged(rows):
+            self.table.weights[rows] *= max(1 - lr * self._train.weight_decay, 0) ** turns
+
+    def _averaged(self, rows: Tensor | slice) -> AbstractContextManager[None]:
+        return self.average.following(rows) if self.average else nullcontext()
+
+    def hand_over(self, model: Model) -> None:
+        """Puts the weights that would be served into `model` and the table. All workers call this together."""
+        model.load_state_dict(self.average.dense if self.average else self.engine.weights())
+        if self.average:
+            self.average.shift_table(towards=True)
+
+    @contextmanager
+    def lend_weights(self, model: Model) -> Iterator[None]:
+        """Like `hand_over`, but training can go on afterwards."""
+        self.hand_over(model)
+        yield
+        if self.average:
+            self.average.shift_table(towards=False)
 
     def diverged(self) -> bool:
-        """Whether gradients are not finite for a reason that a lower loss scale cannot mend."""
-        if self._scaled:
-            return float(self.scalars["loss_scale"]) < 1 / FIRST_LOSS_SCALE
-        return bool(self._skipped)
+        """Whether this worker met numbers that are not finite, for a reason that a lower loss scale cannot mend."""
+        return self._scale.exhausted() or bool(self._harm != 0) or not self.engine.is_finite()

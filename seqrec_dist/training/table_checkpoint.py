@@ -23,7 +23,7 @@ from seqrec_dist.tables.sharded import ShardedTable
 
 
 def save_table(state: dict[str, Tensor], table: ShardedTable, folder: Path) -> None:
-    """`state` holds tensors shaped like the shard. Each worker writes to its own local `folder`."""
+    """`state` holds matrices with a row for each of the shard's. Each worker writes to its own local `folder`."""
     # The writer keeps every tensor of a file in memory until the file is closed, hence a file per chunk.
     writer = dcp.FileSystemWriter(folder, single_file_per_rank=False, sync_files=False)
     dcp.save(state, storage_writer=writer, planner=_SavePlanner(table), process_group=table.group.host)
@@ -46,17 +46,17 @@ class _SavePlanner(dcp.DefaultSavePlanner):
         self._table = table
 
     def create_local_plan(self) -> dcp.SavePlan:
-        size = torch.Size([self._table.catalog, self._table.width])
-        chunks = [_chunk(rows, self._table.width) for rows in self._table.chunks()]
         return dcp.SavePlan(
             [
                 dcp.WriteItem(
                     MetadataIndex(name, chunk.offsets),
                     WriteItemType.SHARD,
-                    tensor_data=TensorWriteData(chunk, TensorProperties(tensor.dtype), size),
+                    tensor_data=TensorWriteData(
+                        chunk, TensorProperties(tensor.dtype), torch.Size([self._table.catalog, tensor.shape[1]])
+                    ),
                 )
                 for name, tensor in self.state_dict.items()
-                for chunk in chunks
+                for chunk in (_chunk(rows, tensor.shape[1]) for rows in self._table.chunks())
             ]
         )
 
@@ -69,12 +69,16 @@ class _SavePlanner(dcp.DefaultSavePlanner):
 class _LoadPlanner(dcp.DefaultLoadPlanner):
     def __init__(self, table: ShardedTable) -> None:
         super().__init__(flatten_state_dict=False)
-        self._shard = [_chunk(table.rows, table.width)] if table.rows else []
+        self._rows = table.rows
 
     def create_local_plan(self) -> dcp.LoadPlan:
         assert self.metadata is not None
         stored: dict[str, Any] = self.metadata.state_dict_metadata
-        reads = (create_read_items_for_chunk_list(name, stored[name], self._shard) for name in self.state_dict)
+        reads = (
+            create_read_items_for_chunk_list(name, stored[name], [_chunk(self._rows, tensor.shape[1])])
+            for name, tensor in self.state_dict.items()
+            if self._rows
+        )
         return dcp.LoadPlan([item for items in reads for item in items])
 
     def lookup_tensor(self, index: MetadataIndex) -> Any:

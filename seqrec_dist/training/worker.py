@@ -14,6 +14,7 @@ from seqrec_dist.serving.model_index import INDEX, ITEMS, SavedModel
 from seqrec_dist.serving.shared_storage import require_files
 from seqrec_dist.serving.weights import read_dense, save_model
 from seqrec_dist.storage import Location
+from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.checkpoints import Checkpoints, has_checkpoint
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
@@ -44,7 +45,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
         folder = Location.parse(job.settings.train.init_from) / "model"
         require_files({"train.init_from": folder / INDEX}, group)
         earlier = SavedModel.open(folder)
-    learner = Learner(job.settings, job.dataset.manifest.items, group, read_dense(earlier) if earlier else None)
+    batches, dense = Batches(job.dataset, job.settings, group), read_dense(earlier) if earlier else None
+    learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense)
     link.send(Note(_describe(job, learner, group)))
     with closing(learner.engine), closing(Store(job.folder.checkpoints, group, job.lease)) as store:
         checkpoints = Checkpoints(store, learner, job.settings.checkpoint, group)
@@ -62,7 +64,7 @@ def _work(job: Job, group: Group, link: Link) -> None:
             link.send(
                 Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {catalog - known:,} are new")
             )
-        scorer, step = Loop(job, learner, checkpoints, progress or Progress(), link).run()
+        scorer, step = Loop(job, batches, learner, checkpoints, progress or Progress(), link).run()
     link.send(Note(f"Saving and testing the model of step {step:,}"))
     _save_model(job, scorer, step, group)
     metrics, _ = assess(scorer, View.own(job.dataset), job.settings.eval)

@@ -81,3 +81,11 @@ def test_prefetch_keeps_order_and_passes_errors_on():
     assert list(prefetch(iter(range(50)))) == list(range(50))
     with pytest.raises(ZeroDivisionError):
         list(prefetch(1 / n for n in range(30, -1, -1)))
+
+
+def test_workers_get_about_equal_numbers_of_targets(tmp_path):
+    lengths = np.random.default_rng(0).geometric(0.1, 3000) + 3
+    dataset = prepared(write_log(tmp_path / "log.csv", map(range, lengths)))
+    events = np.array([[sum(map(len, step)) for step in epoch(dataset, 64, 128, 10**6, rank, 4)] for rank in range(4)])
+    by_chance = lengths.std() * np.sqrt(32)
+    assert (events - events.mean(1, keepdims=True)).std() < 0.6 * by_chance

@@ -1,37 +1,68 @@
-import numpy as np
 import pytest
 import torch
 
 from seqrec_dist.batch import MicroBatch, pack
+from seqrec_dist.collectives import Group
 from seqrec_dist.models.base import build_model
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.objectives.objective import Objective
+from seqrec_dist.objectives import objective
+from seqrec_dist.objectives.settings import LossSettings
+from tests.support import sequences
+
+CATALOG = 9
+INPUTS, POSITIVES = torch.tensor([0, 1, 5, 0]), torch.tensor([1, 2, 3, 0])  # the last slot is spare
 
 
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
+def gbce_power(count, t=0.75):
+    rate = count / (CATALOG - 1)
+    return rate * (t * (1 - 1 / rate) + 1 / rate)
 
 
 FORMULAS = {
-    "bce": lambda p, n, count: -np.log(sigmoid(p)) - np.log(sigmoid(-n)).sum(),
-    "bpr": lambda p, n, count: -np.log(sigmoid(p - n)).sum() / count,
-    "sampled_softmax": lambda p, n, count: -np.log(np.exp(p) / (np.exp(p) + np.exp(n).sum())),
+    "bce": lambda p, n, count: -p.sigmoid().log() - (-n).sigmoid().log().sum(),
+    "gbce": lambda p, n, count: -(p.sigmoid() ** gbce_power(count)).log() - (-n).sigmoid().log().sum(),
+    "bpr": lambda p, n, count: -(p - n).sigmoid().log().sum() / count,
+    "sampled_softmax": lambda p, n, count: -(p.exp() / (p.exp() + n.exp().sum())).log(),
+    "softmax": lambda p, n, count: -(p.exp() / (p.exp() + n.exp().sum())).log(),
 }
+CASES = [(loss, kind) for loss in list(FORMULAS)[:-1] for kind in ("shared", "per_position")] + [("softmax", "all")]
 
 
-@pytest.mark.parametrize("loss", FORMULAS)
-@pytest.mark.parametrize("name", ["sasrec", "dt4sr"])
-@pytest.mark.parametrize("negatives", [[4, 1, 5], [[4, 5], [2, 2], [3, 0]]], ids=["shared", "per_position"])
-def test_losses_equal_their_formulas_and_ignore_a_negative_that_is_the_target(loss, name, negatives):
-    model = build_model(ModelSettings(name, dim=4, max_len=3, dropout=0, temperature=0))
-    rows = torch.randn(6, model.table_width, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    inputs, positives = torch.tensor([0, 1, 5]), torch.tensor([1, 2, 3])
-    part = MicroBatch(pack(np.array([2, 1]), 3), inputs, positives, torch.tensor(negatives))
+def micro_batch(kind):
+    """The part, and each slot's negatives and their offsets."""
+    packing, weights = pack(sequences([2, 1]), 2).packing, torch.tensor([1.0, 1, 1, 0])
+    if kind == "shared":
+        negatives, offsets, hits = (
+            torch.tensor([1, 4, 5]),
+            torch.tensor([0.5, 0, 1]),
+            torch.tensor([[0], [-1], [-1], [0]]),
+        )
+        part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets)
+        return part, negatives.expand(4, -1), offsets
+    negatives = torch.tensor([[4, 5], [2, 2], [3, 0], [0, 0]]) if kind == "per_position" else torch.zeros(4, 0).long()
+    lookups = torch.cat([INPUTS, torch.column_stack([POSITIVES, negatives]).flatten()])
+    part = MicroBatch(packing, lookups, weights, negatives == POSITIVES.unsqueeze(1))
+    return part, negatives if kind == "per_position" else torch.arange(CATALOG).expand(4, -1), 0
 
-    scores = (model(rows[inputs], part.packing) @ model.keys(rows).T).detach().double().numpy()
-    each = np.broadcast_to(negatives, (3, np.shape(negatives)[-1]))
-    expected = sum(FORMULAS[loss](s[p], s[n[n != p]], len(n)) for s, p, n in zip(scores, [1, 2, 3], each, strict=True))
-    total = Objective(model, loss)(rows, part)
-    assert total.item() == pytest.approx(expected, rel=1e-5)
-    total.backward()
-    assert rows.grad.isfinite().all()
+
+@pytest.mark.parametrize(("loss", "kind"), CASES)
+@pytest.mark.parametrize("name", ["sasrec", "dt4sr", "hstu"])
+def test_losses_and_gradients_equal_their_formulas_and_ignore_a_negative_that_is_the_target(
+    loss, kind, name, monkeypatch
+):
+    monkeypatch.setattr(objective, "_CHUNK_SCORES", {"cpu": 1})
+    monkeypatch.setattr(objective, "_FEWEST_TARGETS", 3)
+    model = build_model(ModelSettings(name, dim=4, max_len=2, dropout=0, temperature=0.5))
+    rows = torch.randn(CATALOG, model.table_width, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    part, negatives, offsets = micro_batch(kind)
+
+    scores, expected = (model(rows[INPUTS], part.packing) @ model.keys(rows).T).double(), 0
+    for own, positive, drawn in zip(scores[:3], POSITIVES, negatives, strict=False):
+        expected += FORMULAS[loss](own[positive], (own[drawn] + offsets)[drawn != positive], len(drawn))
+    total = objective.Objective(model, LossSettings(loss), CATALOG, Group())(
+        rows, part, rows if kind == "all" else None
+    )
+    assert total.item() == pytest.approx(expected.item(), rel=1e-5)
+    sources = [rows, *model.parameters()]
+    got, wanted = (torch.autograd.grad(3 * value, sources) for value in (total, expected))
+    torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)

@@ -1,10 +1,11 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from seqrec_dist.collectives import Group
-from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.tables.sharded import ShardedTable, plan_route
 
 
 def test_first_weights_are_glorot_sized_and_the_same_for_any_split():
@@ -23,7 +24,7 @@ def test_first_weights_are_glorot_sized_and_the_same_for_any_split():
 def round_trip(group, wanted):
     table = ShardedTable(4, 2, group)
     table.put(0, torch.arange(8.0).view(4, 2))
-    rows, route = table.fetch(torch.tensor(wanted[group.rank], dtype=torch.int64))
+    rows = table.fetch(route := plan_route(np.array(wanted[group.rank], np.int64), 4, group))
     gradients = table.collect(torch.full_like(rows, 10.0**group.rank), route)
     return rows[:, 0].tolist(), dict(
         zip((route.touched + table.rows.start).tolist(), gradients[:, 0].tolist(), strict=True)

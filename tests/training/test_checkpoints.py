@@ -29,10 +29,10 @@ def saved_steps(run):
 @pytest.mark.parametrize(
     ("size", "extra"),
     [
-        (1, ""),
+        (1, "train.average_epochs=1 train.weight_decay=0.1 train.decay_epochs=2"),
         (2, "train.zero_stage=1 model.name=dt4sr"),
-        (2, "train.precision=fp16 train.accumulation=2"),
-        (3, "train.zero_stage=3"),
+        (2, "train.precision=fp16 train.accumulation=2 train.table_optimizer=rowwise"),
+        (3, "train.zero_stage=3 train.average_epochs=1 model.name=hstu"),
     ],
 )
 def test_a_run_stopped_mid_epoch_resumes_bit_for_bit_with_dropout(workers, arguments, tmp_path, size, extra):

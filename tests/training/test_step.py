@@ -7,8 +7,11 @@ from seqrec_dist.config import load_settings
 from seqrec_dist.models.base import build_model
 from seqrec_dist.objectives.objective import Objective
 from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.training.averaging import DENSE_EVERY, kept_share
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.step import FIRST_LOSS_SCALE, Learner
+from seqrec_dist.training.precision import FIRST_LOSS_SCALE
+from seqrec_dist.training.schedule import learning_rate
+from seqrec_dist.training.step import Learner
 from tests.support import LIKE_SGD, TINY, prepared
 
 STEPS = 5
@@ -22,20 +25,26 @@ def dataset(small_log):
 def plain_pytorch(dataset, arguments):
     """The same steps on one whole table, with stock optimizers and clipping, and without DeepSpeed."""
     settings = load_settings([*arguments, "train.accumulation=1"])
-    train, objective = (
+    train, model, batches = (
         settings.train,
-        Objective(build_model(settings.model, randomness.key(0, "dense")), settings.loss.name),
+        build_model(settings.model, randomness.key(0, "dense")),
+        Batches(dataset, settings, Group()),
     )
-    first = ShardedTable(dataset.manifest.items, objective.model.table_width, Group())
+    objective = Objective(model, settings.loss, dataset.manifest.items, Group())
+    first = ShardedTable(dataset.manifest.items, model.table_width, Group())
     first.initialise(0)
-    table, betas = first.weights.requires_grad_(), (train.beta1, train.beta2)
-    dense_adam = torch.optim.Adam(objective.parameters(), train.lr, betas, train.eps)
-    table_adam = torch.optim.Adam([table], train.lr * train.table_lr_scale, betas, train.eps, settings.loss.l2)
-    for batch in Batches(dataset, settings, Group()).between(0, STEPS):
+    table, betas, everything = first.weights.requires_grad_(), (train.beta1, train.beta2), settings.loss.whole_catalog
+    dense_adam = torch.optim.AdamW(model.parameters(), train.lr, betas, train.eps, train.weight_decay)
+    table_adam = torch.optim.Adam([table], train.lr, betas, train.eps, settings.loss.l2)
+    weights = model.state_dict() | {"table": table.data}
+    average = {name: weight.clone() for name, weight in weights.items()}
+    for step, batch in enumerate(batches.between(0, STEPS)):
+        lr, items = learning_rate(train, step, batches.steps_per_epoch), batch.route.touched
+        dense_adam.param_groups[0]["lr"], table_adam.param_groups[0]["lr"] = lr, lr * train.table_lr_scale
         dense_adam.zero_grad()
         table_adam.zero_grad()
-        (objective(table[batch.items], batch.parts[0]) / batch.targets).backward()
-        torch.nn.utils.clip_grad_norm_([table, *objective.parameters()], train.clip or torch.inf)
+        (objective(table[items], batch.parts[0], table if everything else None) / batch.targets).backward()
+        torch.nn.utils.clip_grad_norm_([table, *model.parameters()], train.clip or torch.inf)
         dense_adam.step()
 
         def state():
@@ -44,24 +53,33 @@ def plain_pytorch(dataset, arguments):
                 *(table_adam.state[table].get(m, torch.zeros_like(table)) for m in ("exp_avg", "exp_avg_sq")),
             ]
 
-        untouched = ~torch.isin(torch.arange(len(table)), batch.items)
+        untouched = ~torch.isin(torch.arange(len(table)), items) & (not everything)
         before = [tensor[untouched] for tensor in state()]
         table_adam.step()
         for tensor, rows in zip(state(), before, strict=True):
             tensor[untouched] = rows
-    return objective.model.state_dict() | {"table": table.detach()}
+        table.data *= (
+            1 - lr * train.table_lr_scale * train.weight_decay
+        )  # all rows: the batch is large for this catalog
+        kept = kept_share(step, train.average_epochs * batches.steps_per_epoch)
+        for name, weight in weights.items():
+            if name == "table" or step % DENSE_EVERY == 0:
+                average[name].lerp_(weight, 1 - (kept if name == "table" else kept**DENSE_EVERY))
+    return average if train.average_epochs else weights
 
 
 def learn(group, dataset, arguments, steps=STEPS, loss_scale=FIRST_LOSS_SCALE):
     settings = load_settings(arguments)
-    learner = Learner(settings, dataset.manifest.items, group)
+    batches, model = Batches(dataset, settings, group), build_model(settings.model)
+    learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, group)
     learner.table.initialise(0)
     learner.scalars["loss_scale"].fill_(loss_scale)
-    for step, batch in enumerate(Batches(dataset, settings, group).between(0, steps)):
-        learner.step(batch, step, *group.total(batch.targets))
-    weights = {name: weight.clone() for name, weight in learner.engine.weights().items()}
+    for step, batch in enumerate(batches.between(0, steps)):
+        learner.step(batch, step)
+    learner.hand_over(model)
     learner.engine.close()
-    return weights | {"table": torch.cat(group.gather(learner.table.weights))}, float(learner.scalars["loss_scale"])
+    table = torch.cat(group.gather(learner.table.weights))
+    return model.state_dict() | {"table": table}, float(learner.scalars["loss_scale"])
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
@@ -72,6 +90,9 @@ def learn(group, dataset, arguments, steps=STEPS, loss_scale=FIRST_LOSS_SCALE):
         (2, "loss.name=bpr model.name=dt4sr train.accumulation=3 loss.l2=0.01"),
         (3, "loss.negatives=7 loss.sampling=shared train.clip=0.5 train.accumulation=2"),
         (3, "loss.name=bce train.batch_size=2 train.accumulation=2 train.clip=0.5"),  # empty shares and passes
+        (3, "loss.name=softmax train.accumulation=2 train.clip=0.5 train.batch_size=4"),
+        (2, "model.name=hstu loss.name=gbce loss.sampling=mixed loss.negatives=8 train.warmup_steps=3"),
+        (2, "train.weight_decay=0.2 train.average_epochs=1 train.decay_epochs=1 model.tied=false"),
     ],
 )
 def test_steps_equal_plain_pytorch(workers, dataset, stage, size, extra):
@@ -89,7 +110,7 @@ def test_mixed_precision_moves_the_weights_as_fp32_does(workers, dataset, stage,
     arguments = [*TINY, *LIKE_SGD, f"train.zero_stage={stage}", "model.name=dt4sr", "loss.name=bpr", "train.clip=0.5"]
     (start, _), exact = workers.run(1, learn, dataset, arguments, 0)[0], plain_pytorch(dataset, arguments)
     mixed, _ = workers.run(2, learn, dataset, [*arguments, f"train.precision={precision}"], STEPS, 256.0)[0]
-    for name in ("table", "mean.blocks.0.qkv.weight"):
+    for name in ("table", "encoder.blocks.0.qkv.weight"):
         assert 1e-5 < (mixed[name] - exact[name]).norm() / (exact[name] - start[name]).norm() < tolerance
 
 
@@ -108,3 +129,22 @@ def test_fp16_recovers_after_overflows(workers, dataset):
     weights, scale = workers.run(2, learn, dataset, arguments, 15, 2.0**22)[0]
     assert scale < 2.0**22
     assert all(weight.isfinite().all() and not torch.equal(weight, start[name]) for name, weight in weights.items())
+
+
+def decay_alone(group, dataset):
+    arguments = [*TINY, "train.batch_size=1", "train.eps=1e30", "train.lr=0.01", "train.table_lr_scale=2"]
+    return (
+        learn(group, dataset, [*arguments, "train.weight_decay=3"], 12)[0]["table"]
+        / learn(group, dataset, arguments, 0)[0]["table"]
+    )
+
+
+def test_every_row_decays_at_the_same_rate_whether_touched_or_not(workers, dataset):
+    # A batch of one visits the 41 rows in six turns.
+    torch.testing.assert_close(workers.run(2, decay_alone, dataset)[0], torch.full((41, 8), (1 - 0.02 * 3) ** 12))
+
+
+def test_the_rate_warms_up_and_falls_to_its_floor():
+    train = load_settings(["train.lr=2", "train.warmup_steps=4", "train.decay_epochs=100"]).train
+    rates = [learning_rate(train, step, 1000) for step in (0, 1, 3, 50_000, 100_000, 10**6)]
+    assert rates == pytest.approx([0.5, 1, 2, 1.02, 0.04, 0.04])

@@ -1,0 +1,116 @@
+"""Optimizers that update only the rows that a step touched. Other rows keep their weights and moments."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seqrec_dist.kernels import put_rows
+from seqrec_dist.tables.sharded import ShardedTable
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What to do with a step's gradients: divide them by `divisor`, or skip the step where `overflow` is 1.
+
+    Both are fp32 scalars on the device, so that acting on them does not wait for it.
+    """
+
+    divisor: Tensor
+    overflow: Tensor
+
+    @property
+    def taken(self) -> Tensor:
+        return 1 - self.overflow
+
+
+def fused_adam(
+    tensors: list[list[Tensor]],
+    steps: Tensor,
+    lr: float,
+    betas: tuple[float, float],
+    eps: float,
+    verdict: Verdict | None,
+    l2: float = 0.0,
+    decay: float = 0.0,
+) -> None:
+    """The kernel of `torch.optim.Adam`, or with `decay` of `AdamW`, for weights, gradients and their two moments."""
+    weights, gradients, exp_avg, exp_avg_sq = tensors
+    (torch._fused_adamw_ if decay else torch._fused_adam_)(
+        weights,
+        gradients,
+        exp_avg,
+        exp_avg_sq,
+        [],
+        [steps] * len(weights),
+        lr=lr,
+        beta1=betas[0],
+        beta2=betas[1],
+        weight_decay=decay or l2,
+        eps=eps,
+        amsgrad=False,
+        maximize=False,
+        grad_scale=verdict.divisor if verdict else None,
+        found_inf=verdict.overflow if verdict else None,
+    )
+
+
+class RowOptimizer(ABC):
+    """Bias correction counts the run's steps, not the row's. `state` holds all that a checkpoint needs but `steps`."""
+
+    def __init__(self, table: ShardedTable, betas: tuple[float, float], eps: float, l2: float) -> None:
+        self.betas, self.eps, self.l2 = betas, eps, l2
+        self.steps = torch.zeros((), device=table.weights.device)
+        self.state = {"weights": table.weights, **self._moments(table.weights)}
+
+    def step(self, touched: Tensor | None, gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+        """touched: [rows], distinct indices into the shard, or None for all. gradients: [rows, width]."""
+        tensors = list(self.state.values())
+        rows = tensors if touched is None else [tensor.index_select(0, touched) for tensor in tensors]
+        self.steps += verdict.taken if verdict else 1
+        self._update(rows, gradients, lr, verdict)
+        if touched is not None:
+            for tensor, updated in zip(tensors, rows, strict=True):
+                put_rows(tensor, touched, updated)
+
+    @abstractmethod
+    def _moments(self, weights: Tensor) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+        """Changes the weights and their moments in place."""
+
+
+class RowAdam(RowOptimizer):
+    def _moments(self, weights: Tensor) -> dict[str, Tensor]:
+        return {"exp_avg": torch.zeros_like(weights), "exp_avg_sq": torch.zeros_like(weights)}
+
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+        weights, exp_avg, exp_avg_sq = rows
+        tensors = [[weights], [gradients.contiguous()], [exp_avg], [exp_avg_sq]]
+        fused_adam(tensors, self.steps, lr, self.betas, self.eps, verdict, l2=self.l2)
+
+
+class RowWise(RowOptimizer):
+    """Adam without momentum, and with one second moment for a whole row: a third of the memory.
+
+    Each row counts its own updates for bias correction, since without momentum its first would be far too large.
+    """
+
+    def _moments(self, weights: Tensor) -> dict[str, Tensor]:
+        return {"row_moments": weights.new_zeros(len(weights), 2)}
+
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+        weights, moments = rows
+        gradients = (gradients / verdict.divisor if verdict else gradients).add(weights, alpha=self.l2)
+        squares = (gradients * gradients).mean(1, keepdim=True)
+        updated = moments.lerp(torch.cat([squares, torch.ones_like(squares)], dim=1), 1 - self.betas[1])
+        change = gradients * (lr / ((updated[:, :1] / updated[:, 1:]).sqrt() + self.eps))
+        if verdict:
+            change, updated = change.masked_fill(verdict.overflow > 0, 0), updated.where(verdict.overflow == 0, moments)
+        weights -= change
+        moments.copy_(updated)
+
+
+OPTIMIZERS = {"adam": RowAdam, "rowwise": RowWise}

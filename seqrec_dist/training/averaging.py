@@ -1,0 +1,63 @@
+"""An exponential average of the weights over recent steps, at a cost per step that does not depend on the catalog."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqrec_dist.kernels import put_rows
+from seqrec_dist.tables.sharded import ShardedTable
+
+# The dense blocks join the average once in this many steps, since under ZeRO 3 they must be gathered for it.
+DENSE_EVERY = 4
+# Early on, the average reaches back over this share of the steps so far, and so forgets the first weights.
+_EARLY_SHARE = 0.25
+_SMALLEST_SCALE = 1e-20
+
+
+def kept_share(step: int, horizon: float) -> float:
+    """How much of the average stays when the weights after `step`, which counts from 0, join it."""
+    return 1 - 1 / max(min(horizon, _EARLY_SHARE * step), 2)
+
+
+class Average:
+    """The table's average is `weights - scale * lag`.
+
+    When weights change by Δ, the distance from their average becomes `kept * (distance + Δ)`. The factor goes into
+    `scale` for all rows at once, so a step writes only the rows that changed, and the average is still exact.
+    """
+
+    def __init__(self, table: ShardedTable, dense: dict[str, Tensor], horizon: float) -> None:
+        self._table, self._horizon = table, horizon
+        self.dense = {name: weight.clone() for name, weight in dense.items()}
+        self.lag = torch.zeros_like(table.weights)
+        self.scale = np.ones(())
+
+    @contextmanager
+    def following(self, rows: Tensor | slice) -> Iterator[None]:
+        """Notes what the body does to these distinct rows of the shard."""
+        weights = self._table.weights
+        if isinstance(rows, slice):
+            before = weights[rows].clone()
+            yield
+            self.lag[rows].sub_(before.sub_(weights[rows]), alpha=1 / float(self.scale))
+        else:
+            before = weights.index_select(0, rows)
+            yield
+            before -= weights.index_select(0, rows)
+            put_rows(self.lag, rows, self.lag.index_select(0, rows).sub_(before, alpha=1 / float(self.scale)))
+
+    def end_step(self, step: int, dense: dict[str, Tensor] | None) -> None:
+        kept = kept_share(step, self._horizon)
+        self.scale *= kept
+        if float(self.scale) < _SMALLEST_SCALE:  # once in 46 horizons
+            self.lag *= float(self.scale)
+            self.scale[...] = 1
+        if dense:
+            torch._foreach_lerp_(list(self.dense.values()), list(dense.values()), 1 - kept**DENSE_EVERY)
+
+    def shift_table(self, towards: bool) -> None:
+        """Turns the table into its average or back, which needs no second table."""
+        self._table.weights.add_(self.lag, alpha=float(self.scale) * (-1 if towards else 1))
