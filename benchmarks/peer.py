@@ -1,8 +1,10 @@
-"""Runs RePlay on a prepared dataset, in an environment of its own: benchmarks/peers/.venv-replay, made once."""
+"""Runs a peer on a prepared dataset, in an environment of its own: benchmarks/peers/.venv-NAME, made once."""
 
 import json
+import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -18,28 +20,39 @@ from seqrec_dist.config import load_settings
 from seqrec_dist.data.dataset import Dataset, Reader
 
 PEERS = Path(__file__).parent / "peers"
+REQUIREMENTS = {"RePlay": "replay-rec[torch]==0.22.*", "RecTools": "rectools[torch]==0.19.*"}
 
 
-def replay_python() -> Path:
-    venv = PEERS / ".venv-replay"
+def _python(peer: str) -> Path:
+    venv = PEERS / f".venv-{peer.lower()}"
     if not (venv / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        for requirement in (f"torch=={version('torch').split('+')[0]}", "replay-rec[torch]==0.22.*"):
+        for requirement in (f"torch=={version('torch').split('+')[0]}", REQUIREMENTS[peer]):
             subprocess.run([venv / "bin/pip", "install", "--quiet", requirement], check=True)
         (venv / "ready").touch()
     return venv / "bin/python"
 
 
-def replay(python: Path, work: str, dataset: Dataset, recipe: str, repeats: int, threads: int) -> dict[str, Any]:
-    """`work` is "train", on the training events, or "recommend", for every user's whole history."""
+def run_peer(peer: str, work: str, dataset: Dataset, arguments: Sequence[str], steps: int | None) -> dict[str, Any]:
+    """`work` is "train", an epoch on the training events, or "recommend", the top 10 for every user's whole history.
+
+    With `steps`, and for RecTools always, an epoch's seconds are scaled up from some of its steps.
+    """
     reader = Reader(dataset, "train" if work == "train" else None)
     stored = reader.take(np.arange(len(reader)))
     events = stored.items.cut(0, stored.train_events) if work == "train" else stored.items
-    settings = json.dumps(asdict(load_settings([recipe])) | {"work": work, "repeats": repeats, "threads": threads})
+    settings = asdict(load_settings(arguments)) | {
+        "work": work,
+        "steps": steps,
+        "threads": len(os.sched_getaffinity(0)),
+    }
     with TemporaryDirectory() as folder:
         np.savez(f"{folder}/events.npz", items=events.values, offsets=events.offsets, catalog=dataset.manifest.items)
-        output = subprocess.check_output([python, PEERS / "replay_sasrec.py", f"{folder}/events.npz", settings])
-    return json.loads(output.splitlines()[-1])
+        command = [_python(peer), PEERS / f"{peer.lower()}_sasrec.py", f"{folder}/events.npz", json.dumps(settings)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    if done.returncode:
+        sys.exit(f"{peer} failed:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def grow_catalog(dataset: Dataset, items: int, log: Path) -> None:

@@ -1,13 +1,11 @@
 """Checks and times a trained run's recommendations.
 
 python benchmarks/serving.py agree RUN...    lists for held-out histories, scored by ir-measures, on 1 and 2 workers
-python benchmarks/serving.py speed RUN       on one core: all users beside RePlay, one history, and a million items
+python benchmarks/serving.py speed RUN       on one core: memory for all users, one history, and a million items
 python benchmarks/serving.py warm LOG CUT    a warm start after a time cut, beside a fresh run
 """
 
 import argparse
-import contextlib
-import io
 import json
 import os
 import time
@@ -18,7 +16,8 @@ from tempfile import TemporaryDirectory
 import ir_measures
 import pandas as pd
 import torch
-from peer import grow_catalog, replay, replay_python
+from ours import quietly
+from peer import grow_catalog
 from scale import measure
 
 import seqrec_dist
@@ -27,11 +26,6 @@ from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.recommend import recommend
 from seqrec_dist.storage import Location
-
-
-def quietly(function, *arguments, **settings):
-    with contextlib.redirect_stdout(io.StringIO()):
-        return function(*arguments, **settings)
 
 
 def histories(run: Path) -> tuple[Dataset, pd.DataFrame]:
@@ -57,15 +51,10 @@ def agree(run: Path, scratch: Path) -> None:
         print(f"{run.name}, {workers} worker(s): HR@10 {found[hr]:.6f}  NDCG@10 {found[ndcg]:.6f}", flush=True)
 
 
-def speed(run: Path, peer: Path, scratch: Path) -> None:
+def speed(run: Path, scratch: Path) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     torch.set_num_threads(1)
-    (dataset, users), ours, theirs = histories(run), [], []
-    for _ in range(3):
-        ours.append(quietly(recommend, run={"dir": run}, out=scratch / "lists")["seconds"])
-        theirs += replay(peer, "recommend", dataset, str(run / "config.yaml"), 1, 1)["seconds"]
-    ours, theirs = median(ours), median(theirs)
-    print(f"Top 10 for {len(users):,} users: {ours:.2f} s, RePlay {theirs:.2f} s: {theirs / ours:.2f}x", flush=True)
+    dataset, users = histories(run)
     measure("recommend", f"run.dir={run}", f"out={scratch / 'lists'}")
 
     model, seconds = seqrec_dist.load(run), []
@@ -108,13 +97,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("agree", "speed", "warm"))
     parser.add_argument("inputs", nargs="+")
-    parser.add_argument("--replay-python", type=Path, help="an interpreter that already has RePlay")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
         if options.what == "warm":
             warm(*options.inputs, Path(folder))
         elif options.what == "speed":
-            speed(Path(options.inputs[0]), options.replay_python or replay_python(), Path(folder))
+            speed(Path(options.inputs[0]), Path(folder))
         else:
             for run in options.inputs:
                 agree(Path(run), Path(folder))

@@ -5,6 +5,7 @@ import math
 import platform
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -27,8 +28,8 @@ def eager_on_cpu(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
-def _suits_onednn(a: Tensor, b: Tensor) -> bool:
-    return _ONEDNN and eager_on_cpu(a) and a.dtype == torch.float32 and a.numel() * len(b) >= _FEWEST_MULTIPLICATIONS
+def _suits_onednn(a: Tensor, b: Tensor, fewest: int = _FEWEST_MULTIPLICATIONS) -> bool:
+    return _ONEDNN and a.dtype is torch.float32 and eager_on_cpu(a) and a.numel() * b.shape[0] >= fewest
 
 
 def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -42,6 +43,8 @@ def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def outer_sum(a: Tensor, b: Tensor) -> Tensor:
     """`a.T @ b`, outside autograd: [k, m] and [k, n] -> [m, n]."""
+    if not _suits_onednn(a, b.T, _FEWEST_MULTIPLICATIONS * 4):
+        return a.T @ b
     # oneDNN copies its first operand if that is transposed, so the narrower one goes first.
     return inner(a.T, b.T) if a.shape[1] <= b.shape[1] else inner(b.T, a.T).T
 
@@ -89,8 +92,9 @@ def elu(x: Tensor) -> Tensor:
 
 
 def put_rows(table: Tensor, index: Tensor, rows: Tensor) -> None:
-    """`table[index] = rows`. On a CPU NumPy copies whole rows, where torch copies an element at a time."""
+    """`table[index] = rows`, for contiguous matrices. NumPy copies whole rows, where torch copies each element."""
     if table.is_cpu:
-        table.numpy()[index.numpy()] = rows.numpy()
+        row = np.dtype((np.void, table.shape[1] * table.element_size()))
+        table.numpy().view(row).put(index.numpy(), rows.numpy().view(row))
     else:
         table.index_copy_(0, index, rows)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
@@ -24,6 +25,7 @@ from seqrec_dist.prepare import prepare
 from seqrec_dist.report.events import Note
 from seqrec_dist.runs import open_run
 from seqrec_dist.storage import Location
+from seqrec_dist.training import loop
 from seqrec_dist.training.worker import work
 
 TINY = ("model.dim=8", "model.max_len=6", "model.dropout=0", "train.batch_size=16", "train.epochs=2")
@@ -130,7 +132,10 @@ def _call(function, *arguments):
 
 def _work(group, job, stop_at):
     link = Recorder(stop_at if group.rank == group.size - 1 else None)
-    work(job, group, link)
+    with pytest.MonkeyPatch.context() as patch:
+        if stop_at is not None:
+            patch.setattr(loop, "POOLING_SECONDS", 0)  # so that the run stops at that very step
+        work(job, group, link)
     return "\n".join(link.notes)
 
 

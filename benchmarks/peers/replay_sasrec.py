@@ -12,7 +12,7 @@ import torch
 from replay.data import FeatureHint, FeatureType
 from replay.data.nn import TensorFeatureInfo, TensorSchema
 from replay.nn.lightning.postprocessor import SeenItemsFilter
-from replay.nn.loss import BCESampled
+from replay.nn.loss import BCESampled, CESampled
 from replay.nn.sequential import SasRec
 from replay.nn.sequential.length_bucket import LengthBucketedQueryEncoder
 
@@ -40,36 +40,37 @@ def main() -> None:
         TensorSchema([feature]), size["dim"], size["heads"], size["layers"], size["max_len"], size["dropout"]
     ).body
     body.encoder = LengthBucketedQueryEncoder(body.encoder, 32)
-    model, seconds = SasRec(body, BCESampled()), []
-    train = settings["train"]
+    loss, train = settings["loss"], settings["train"]
+    model = SasRec(body, BCESampled() if loss["name"] == "bce" else CESampled())
     adam = torch.optim.Adam(model.parameters(), train["lr"], (train["beta1"], train["beta2"]), fused=True)
-    for _ in range(settings["repeats"]):
+    if settings["work"] == "train":
+        batches = torch.randperm(len(padded)).split(train["batch_size"])
+        timed = batches[: settings["steps"]]
+        step(model.train(), adam, padded[batches[0]], catalog, loss)  # makes Adam's state
         started = time.perf_counter()
-        if settings["work"] == "train":
-            targets = epoch(model.train(), adam, padded, catalog, train["batch_size"])
-        else:
-            targets = top_ten(model.eval(), padded[:, 1:], catalog)
-        seconds.append(time.perf_counter() - started)
-    print(json.dumps({"seconds": seconds, "targets": targets}))
+        for users in timed:
+            step(model, adam, padded[users], catalog, loss)
+        seconds = (time.perf_counter() - started) * len(batches) / len(timed)
+    else:
+        started = time.perf_counter()
+        top_ten(model.eval(), padded[:, 1:], catalog)
+        seconds = time.perf_counter() - started
+    print(json.dumps({"seconds": seconds, "targets": int((padded[:, :-1] != catalog).sum())}))
 
 
-def epoch(model: SasRec, adam: torch.optim.Adam, padded: torch.Tensor, catalog: int, batch_size: int) -> int:
-    targets = 0
-    for users in torch.randperm(len(padded)).split(batch_size):
-        inputs, positives = padded[users, :-1], padded[users, 1:, None]
-        real = inputs != catalog
-        output = model(
-            {"item_id": inputs},
-            real,
-            positive_labels=positives,
-            negative_labels=torch.randint(catalog, positives.shape),
-            target_padding_mask=real[..., None],
-        )
-        adam.zero_grad()
-        output["loss"].backward()
-        adam.step()
-        targets += int(real.sum())
-    return targets
+def step(model: SasRec, adam: torch.optim.Adam, padded: torch.Tensor, catalog: int, loss: dict) -> None:
+    inputs, positives = padded[:, :-1], padded[:, 1:, None]
+    real, own = inputs != catalog, inputs.shape if loss["sampling"] == "per_position" else ()
+    output = model(
+        {"item_id": inputs},
+        real,
+        positive_labels=positives,
+        negative_labels=torch.randint(catalog, (*own, loss["negatives"])),
+        target_padding_mask=real[..., None],
+    )
+    adam.zero_grad()
+    output["loss"].backward()
+    adam.step()
 
 
 @torch.inference_mode()

@@ -4,11 +4,14 @@ Each epoch, the row groups are shuffled and their sequences cut into equal lanes
 every lane, and a worker reads only its own lanes, so the global batch is the same for any number of workers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 
 from seqrec_dist import randomness
+from seqrec_dist.data.prefetch import prefetch
 from seqrec_dist.data.sequences import Loaded, Sequences
 from seqrec_dist.jagged import Ints, offsets_of, ranges
 
@@ -31,8 +34,14 @@ class Lanes:
         self._starts = self._mine * count // lanes
         self._sizes = (self._mine + 1) * count // lanes - self._starts
 
-    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Loaded]:
-        """This worker's share of each step of an epoch, from `first_step` on."""
+    def epoch(self, epoch: int, first_step: int = 0) -> Generator[Loaded, None, None]:
+        """This worker's share of each step of an epoch, from `first_step` on. The next stretch is read meanwhile."""
+        with closing(prefetch(self._stretches(epoch, first_step))) as stretches:
+            for loaded, offsets in stretches:
+                for start, stop in pairwise(offsets.tolist()):
+                    yield loaded.between(start, stop)
+
+    def _stretches(self, epoch: int, first_step: int) -> Iterator[tuple[Loaded, Ints]]:
         bounds = self._sequences.group_starts
         order = np.argsort(randomness.bits(randomness.key(self._seed, "groups", epoch), np.arange(len(bounds) - 1)))
         dealt = offsets_of(np.diff(bounds)[order])
@@ -45,9 +54,7 @@ class Lanes:
             group = np.searchsorted(dealt, places, side="right") - 1
             loaded = self._sequences.load(bounds[order[group]] + places - dealt[group])
             shuffled, offsets = self._deal(epoch, places, loaded.events.lengths, taken)
-            loaded = loaded.take(shuffled)
-            for index in range(max(first_step - start, 0), len(steps) - 1):
-                yield loaded.between(offsets[index], offsets[index + 1])
+            yield loaded.take(shuffled), offsets[max(first_step - start, 0) :]
 
     def _deal(self, epoch: int, places: Ints, lengths: Ints, taken: Ints) -> tuple[Ints, Ints]:
         """The order in which a stretch's steps take its `places`, and each step's offset. taken: [steps + 1, lanes].

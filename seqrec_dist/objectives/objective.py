@@ -40,7 +40,7 @@ class Objective(nn.Module):
             queries = self.model(inputs, part.packing)
         keys = self.model.keys(candidates)
         if shard is None and part.offsets is None:
-            return self._per_position(queries, keys.unflatten(0, (slots, -1)), part)
+            return self._per_position(queries, keys.view(-1, slots, keys.shape[1]), part)
         positives, negatives = keys.split([slots, len(keys) - slots])
         positive = (queries * positives).sum(1)
         if shard is not None:
@@ -49,14 +49,13 @@ class Objective(nn.Module):
         return _WithSlopes.apply(losses.sum(), slopes, queries, positive, negatives)
 
     def _per_position(self, queries: Tensor, keys: Tensor, part: MicroBatch) -> Tensor:
-        """keys: [slots, 1 + negatives, width], the positive first."""
+        """keys: [1 + negatives, slots, width], the positives first."""
         with torch.no_grad():
-            scores = (queries.unsqueeze(1) * keys).sum(2)
-            found = self.loss(scores[:, 0], scores[:, 1:].masked_fill(part.hits, HIDDEN))
-            slopes = torch.cat([found.positive.unsqueeze(1), found.negative * found.factor.unsqueeze(1)], dim=1)
-            slopes = (slopes * part.weights.unsqueeze(1)).unsqueeze(2)
-            by_input = [(slopes * keys).sum(1), slopes * queries.unsqueeze(1)]
-        return _WithSlopes.apply((found.loss * part.weights).sum(), by_input, queries, keys)
+            scores = (queries * keys).sum(2)
+            found = self.loss(scores[0], scores[1:].T.masked_fill(part.hits, HIDDEN))
+            slopes = torch.cat([found.positive.unsqueeze(0), found.negative.T * found.factor]).mul_(part.weights)
+            by_input = [(slopes.unsqueeze(2) * keys).sum(0), slopes.unsqueeze(2) * queries]
+        return _WithSlopes.apply(found.loss @ part.weights, by_input, queries, keys)
 
     def _over_shards(self, queries: Tensor, positive: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
         """Every worker scores all workers' queries against its own shard's `keys`."""

@@ -95,6 +95,6 @@ def count_transitions(view: View, rounds: Rounds, group: Group) -> tuple[Ints, I
     pairs, times = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(pairs & 0xFFFFFFFF)
     records = np.stack([pairs, times], axis=1)[order]
-    pairs, times = send_to_owners(records, records[:, 0] & 0xFFFFFFFF, view.catalog.size, group)[0].T
+    pairs, times = send_to_owners([records], [records[:, 0] & 0xFFFFFFFF], view.catalog.size, group)[0].records.T
     pairs, which = np.unique(pairs, return_inverse=True)
     return pairs, np.bincount(which, times, len(pairs)).astype(np.int64)

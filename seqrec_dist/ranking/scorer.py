@@ -10,7 +10,7 @@ from torch import Tensor
 from seqrec_dist.batch import pack
 from seqrec_dist.jagged import Jagged, distinct_places
 from seqrec_dist.models.base import Model
-from seqrec_dist.tables.sharded import ShardedTable, plan_route
+from seqrec_dist.tables.sharded import ShardedTable, plan_routes
 
 _MOST_KEPT_BYTES = 512 << 20
 
@@ -34,7 +34,7 @@ class Scorer:
         device, max_len = self.table.group.device, self.model.settings.max_len
         recent = histories.cut(np.maximum(histories.lengths - max_len, 0), histories.lengths)
         items, (inputs,) = distinct_places(recent.values)
-        rows = self.table.fetch(plan_route(items, self.catalog, self.group).to(device))
+        rows = self.table.fetch(plan_routes([items], self.catalog, self.group)[0].to(device))
 
         # Histories of like length go together, which shortens the rows, in passes that fit the caches.
         order = np.argsort(recent.lengths, kind="stable")

@@ -1,6 +1,7 @@
 """Optimizers that update only the rows that a step touched. Other rows keep their weights and moments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,9 @@ from torch import Tensor
 
 from seqrec_dist.kernels import put_rows
 from seqrec_dist.tables.sharded import ShardedTable
+
+# Is told of some rows of the shard, and by how much they changed.
+Watcher = Callable[[Tensor | slice, Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,22 @@ class RowOptimizer(ABC):
         self.steps = torch.zeros((), device=table.weights.device)
         self.state = {"weights": table.weights, **self._moments(table.weights)}
 
-    def step(self, touched: Tensor | None, gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+    def step(
+        self,
+        touched: Tensor | None,
+        gradients: Tensor,
+        lr: float,
+        verdict: Verdict | None,
+        watcher: Watcher | None = None,
+    ) -> None:
         """touched: [rows], distinct indices into the shard, or None for all. gradients: [rows, width]."""
         tensors = list(self.state.values())
         rows = tensors if touched is None else [tensor.index_select(0, touched) for tensor in tensors]
+        before = rows[0].clone() if watcher else None
         self.steps += verdict.taken if verdict else 1
         self._update(rows, gradients, lr, verdict)
+        if watcher and before is not None:
+            watcher(slice(None) if touched is None else touched, torch.sub(rows[0], before, out=before))
         if touched is not None:
             for tensor, updated in zip(tensors, rows, strict=True):
                 put_rows(tensor, touched, updated)

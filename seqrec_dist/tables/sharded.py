@@ -1,7 +1,9 @@
 """An fp32 item table whose rows are split in contiguous blocks between the workers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,11 +30,27 @@ def shard_range(catalog: int, group: Group) -> range:
     return range(min(group.rank * block, catalog), min((group.rank + 1) * block, catalog))
 
 
-def send_to_owners(records: Ints, items: Ints, catalog: int, group: Group) -> tuple[Ints, list[int], list[int]]:
-    """Sends each record to the owner of its item, in sorted `items`. Returns what came, and both counts by worker."""
-    sent = np.bincount(items // shard_rows(catalog, group), minlength=group.size)
-    received = group.exchange(torch.from_numpy(sent), [1] * group.size, [1] * group.size).tolist()
-    return group.exchange(torch.from_numpy(records), sent.tolist(), received).numpy(), sent.tolist(), received
+class Delivery(NamedTuple):
+    """The records that arrived, in the order of their senders, and how many went to and came from each worker."""
+
+    records: Ints
+    sent: list[int]
+    received: list[int]
+
+
+def send_to_owners(parcels: Sequence[Ints], items: Sequence[Ints], catalog: int, group: Group) -> list[Delivery]:
+    """Sends each record to the owner of its item, in two collectives for all parcels. Each list of items is sorted."""
+    bounds = np.arange(group.size + 1) * shard_rows(catalog, group)
+    cuts = np.array([np.searchsorted(some, bounds) for some in items])
+    sent = np.diff(cuts).T.copy()  # [workers, parcels]
+    received = group.exchange(torch.from_numpy(sent), [1] * group.size, [1] * group.size).numpy()
+    pieces = [parcel[cut[w] : cut[w + 1]] for w in range(group.size) for parcel, cut in zip(parcels, cuts, strict=True)]
+    arrived = group.exchange(torch.from_numpy(np.concatenate(pieces)), sent.sum(1).tolist(), received.sum(1).tolist())
+    pieces = np.split(arrived.numpy(), np.cumsum(received)[:-1])
+    return [
+        Delivery(np.concatenate(pieces[index :: len(parcels)]), sent[:, index].tolist(), received[:, index].tolist())
+        for index in range(len(parcels))
+    ]
 
 
 @dataclass(frozen=True)
@@ -50,14 +68,16 @@ class Route(Tensors):
     picks: Tensor | None = None
 
 
-def plan_route(items: Ints, catalog: int, group: Group) -> Route:
-    """For sorted, distinct `items`. All workers call this together, on the host, and need no weights for it."""
+def plan_routes(steps: Sequence[Ints], catalog: int, group: Group) -> list[Route]:
+    """For each step's sorted, distinct items. All workers call this together, on the host, and need no weights."""
     if group.size == 1:
-        return Route([len(items)], [len(items)], torch.from_numpy(items))
-    wanted, asked, served = send_to_owners(items, items, catalog, group)
-    wanted = wanted - shard_range(catalog, group).start
-    touched, (picks,) = distinct_places(wanted)
-    return Route(asked, served, *map(torch.from_numpy, (touched, wanted, picks)))
+        return [Route([len(items)], [len(items)], torch.from_numpy(items)) for items in steps]
+    routes = []
+    for items, asked, served in send_to_owners(steps, steps, catalog, group):
+        wanted = items - shard_range(catalog, group).start
+        touched, (picks,) = distinct_places(wanted)
+        routes.append(Route(asked, served, *map(torch.from_numpy, (touched, wanted, picks))))
+    return routes
 
 
 class ShardedTable:

@@ -1,13 +1,9 @@
 """An exponential average of the weights over recent steps, at a cost per step that does not depend on the catalog."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec_dist.kernels import put_rows
 from seqrec_dist.tables.sharded import ShardedTable
 
 # The dense blocks join the average once in this many steps, since under ZeRO 3 they must be gathered for it.
@@ -35,19 +31,11 @@ class Average:
         self.lag = torch.zeros_like(table.weights)
         self.scale = np.ones(())
 
-    @contextmanager
-    def following(self, rows: Tensor | slice) -> Iterator[None]:
-        """Notes what the body does to these distinct rows of the shard."""
-        weights = self._table.weights
+    def follow(self, rows: Tensor | slice, change: Tensor) -> None:
         if isinstance(rows, slice):
-            before = weights[rows].clone()
-            yield
-            self.lag[rows].sub_(before.sub_(weights[rows]), alpha=1 / float(self.scale))
+            self.lag[rows].add_(change, alpha=1 / float(self.scale))
         else:
-            before = weights.index_select(0, rows)
-            yield
-            before -= weights.index_select(0, rows)
-            put_rows(self.lag, rows, self.lag.index_select(0, rows).sub_(before, alpha=1 / float(self.scale)))
+            self.lag.index_add_(0, rows, change.div_(float(self.scale)))
 
     def end_step(self, step: int, dense: dict[str, Tensor] | None) -> None:
         kept = kept_share(step, self._horizon)

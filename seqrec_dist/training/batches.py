@@ -1,6 +1,7 @@
 """From a worker's share of users to the batch that a step runs on. All workers build their batches together."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +12,15 @@ from seqrec_dist.batch import MicroBatch, pack
 from seqrec_dist.collectives import Group
 from seqrec_dist.data.dataset import Dataset, Reader
 from seqrec_dist.data.lanes import Lanes
+from seqrec_dist.data.prefetch import prefetch
 from seqrec_dist.data.sequences import Loaded, Sequences
 from seqrec_dist.jagged import Ints, Jagged, distinct_places
 from seqrec_dist.objectives import negatives
 from seqrec_dist.objectives.shared import SharedSampler
-from seqrec_dist.tables.sharded import Route, plan_route
+from seqrec_dist.tables.sharded import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
+_BURST = 8
 # One sequence in this many trains without its times, so that the model also serves histories that come without.
 _TIMELESS = 8
 
@@ -35,7 +38,7 @@ class Batches:
     def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
         train, loss = settings.train, settings.loss
         assert train.lanes is not None
-        # Batches are built on a thread of their own, ahead of the steps.
+        # Batches may be built on a thread of their own, while earlier steps compute.
         self._settings, self._catalog, self._group = settings, dataset.manifest.items, group.twin()
         reader = Reader(dataset, "train", settings.model.reads_times)
         sequences = Sequences(reader, settings.model.max_len, train.windows)
@@ -44,13 +47,27 @@ class Batches:
         shares = loss.sampling != "per_position" and not loss.whole_catalog
         self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
 
-    def between(self, first: int, stop: int) -> Iterator[Batch]:
+    def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""
-        epoch, within = divmod(first, self.steps_per_epoch)
-        for step, share in zip(range(first, stop), self._lanes.epoch(epoch, within), strict=False):
-            yield self._batch(share, randomness.key(self._settings.run.seed, "negatives", step))
+        # With one CPU thread to compute on, a second would only take turns with it, which costs a twentieth of a step.
+        ahead = self._group.device.type != "cpu" or torch.get_num_threads() > 1
+        with closing(prefetch(self._bursts(first, stop)) if ahead else self._bursts(first, stop)) as bursts:
+            for burst in bursts:
+                yield from burst
 
-    def _batch(self, share: Loaded, key: int) -> Batch:
+    def _bursts(self, first: int, stop: int) -> Generator[list[Batch], None, None]:
+        """Several steps at a time share the collectives that plan them."""
+        (epoch, within), device = divmod(first, self.steps_per_epoch), self._group.device
+        with closing(self._lanes.epoch(epoch, within)) as shares:
+            for start in range(first, stop, _BURST):
+                steps = zip(range(start, min(start + _BURST, stop)), shares, strict=False)
+                items, parts, targets = zip(*(self._passes(share, step) for step, share in steps), strict=True)
+                routes, totals = plan_routes(items, self._catalog, self._group), self._group.total(*targets)
+                yield [Batch(r.pinned(device), p, t) for r, p, t in zip(routes, parts, totals, strict=True)]
+
+    def _passes(self, share: Loaded, step: int) -> tuple[Ints, tuple[MicroBatch, ...], int]:
+        """The distinct items that this worker needs, its forward passes, and its number of targets."""
+        key = randomness.key(self._settings.run.seed, "negatives", step)
         settings, device = self._settings, self._group.device
         inputs, positives = _inputs_and_targets(share, key)
         candidates, shared = positives[:, None], None
@@ -69,7 +86,7 @@ class Batches:
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
             one_shelf = device.type != "cpu" or settings.train.compile
             layout = pack(inputs.lists(start, stop), settings.model.max_len, one_shelf)
-            lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).flatten()]
+            lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).T.flatten()]
             part = MicroBatch(
                 layout.packing,
                 lookups=torch.cat([*lookups, torch.from_numpy(common_rows)] if shared else lookups),
@@ -78,8 +95,7 @@ class Batches:
                 offsets=torch.from_numpy(shared.offsets) if shared else None,
             )
             parts.append(part.pinned(device))
-        (everyones,) = self._group.total(len(positives))
-        return Batch(plan_route(items, self._catalog, self._group).pinned(device), tuple(parts), everyones)
+        return items, tuple(parts), len(positives)
 
 
 def _inputs_and_targets(share: Loaded, key: int) -> tuple[Jagged, Ints]:

@@ -37,12 +37,13 @@ class Checkpoints:
         self._store, self._learner, self._settings, self._group = store, learner, settings, group
         self._saved_step, self._saved_at = 0, time.monotonic()
 
-    def due(self, step: int) -> bool:
+    def scheduled(self, step: int) -> bool:
+        return bool(self._settings.every_steps and step % self._settings.every_steps == 0)
+
+    def due(self) -> bool:
         """This worker's view. Only the leader reads the clock, and it waits for uploads to end."""
-        idle, every_steps = self._store.idle(), self._settings.every_steps
         interval = self._settings.every_seconds or min(max(50 * self._store.seconds, 10), 900)
-        timed = self._group.leads and idle and time.monotonic() - self._saved_at >= interval
-        return timed or bool(every_steps and step % every_steps == 0)
+        return self._store.idle() and self._group.leads and time.monotonic() - self._saved_at >= interval
 
     def save(self, progress: Progress) -> None:
         if progress.step == self._saved_step:

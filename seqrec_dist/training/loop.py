@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from seqrec_dist.data.prefetch import prefetch
 from seqrec_dist.data.view import View
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.models.base import build_model
@@ -25,6 +24,7 @@ from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
 
 _TICK_SECONDS = 0.25
+POOLING_SECONDS, _LONGEST_PAUSE = 0.2, 16
 
 
 class Loop:
@@ -48,7 +48,8 @@ class Loop:
         # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
         self._scorer = Scorer(build_model(settings.model).to(self._group.device), learner.table)
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
-        self._clock = time.perf_counter()
+        self._clock = self._pooled_at = time.perf_counter()
+        self._pooled_step = self._next_pooling = progress.step
 
     def run(self) -> tuple[Scorer, int]:
         """Trains to the end. Returns the best model by validation, and the step at which it stood."""
@@ -68,12 +69,9 @@ class Loop:
     def _train_until(self, stop: int) -> None:
         progress = self.progress
         self._lap()
-        with closing(prefetch(self._batches.between(progress.step, stop))) as batches:
+        with closing(self._batches.between(progress.step, stop)) as batches:
             for batch in batches:
-                # Workers pool their wishes, so that all of them save, stop or report at the same step.
-                tick = self._group.leads and time.perf_counter() - self._clock > _TICK_SECONDS
-                wishes = (self._link.stop_requested(), self._checkpoints.due(progress.step), tick)
-                stopping, saving, ticking = self._group.total(*wishes)
+                stopping, saving, ticking = self._wishes()
                 if stopping or saving or ticking:
                     self._settle()
                 if stopping or saving:
@@ -87,6 +85,22 @@ class Loop:
                 progress.step += 1
                 progress.targets += batch.targets
         self._settle()
+
+    def _wishes(self) -> tuple[bool, bool, bool]:
+        """Whether to stop, save or report before this step. Workers pool their wishes, to act at the same step."""
+        step, leads, now = self.progress.step, self._group.leads, time.perf_counter()
+        scheduled = self._checkpoints.scheduled(step)
+        if step < self._next_pooling:
+            return False, scheduled, False
+        # The leader also says for how many steps they can do without this collective.
+        pause = int(POOLING_SECONDS * (step - self._pooled_step) / (now - self._pooled_at))
+        pause = min(pause, _LONGEST_PAUSE) if leads and self._group.size > 1 else 0
+        tick = leads and now - self._clock > _TICK_SECONDS
+        stopping, saving, ticking, pause = self._group.total(
+            self._link.stop_requested(), self._checkpoints.due(), tick, pause
+        )
+        self._pooled_at, self._pooled_step, self._next_pooling = now, step, step + pause
+        return bool(stopping), bool(saving) or scheduled, bool(ticking)
 
     def _settle(self) -> None:
         """Moves the loss and the time since the last call into the progress. This alone waits for the device."""

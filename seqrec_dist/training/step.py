@@ -1,7 +1,7 @@
 """One optimizer step over the dense blocks and the touched rows. All that the two must agree on is here."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -86,8 +86,9 @@ class Learner:
         # With neither clipping nor a loss scale there is nothing to agree on, which saves a collective.
         lr = learning_rate(train, step, self._steps_per_epoch)
         verdict = self.engine.step(lr, judge if train.clip or scaled else None)
-        with self._averaged(slice(None) if touched is None else touched):
-            self._rows.step(touched, gradients, lr * train.table_lr_scale, verdict)
+        self._rows.step(
+            touched, gradients, lr * train.table_lr_scale, verdict, self.average.follow if self.average else None
+        )
         if train.weight_decay:
             self._decay_rows(step, lr * train.table_lr_scale)
         if self.average:
@@ -102,11 +103,10 @@ class Learner:
         """Rows take turns, so each decays at the same rate however rarely it is touched, at a fixed cost per step."""
         turns = -(-self.table.catalog // (_DECAYED_ROWS * self._train.batch_size))
         rows = slice((step - self.table.rows.start) % turns, None, turns)
-        with self._averaged(rows):
-            self.table.weights[rows] *= max(1 - lr * self._train.weight_decay, 0) ** turns
-
-    def _averaged(self, rows: Tensor | slice) -> AbstractContextManager[None]:
-        return self.average.following(rows) if self.average else nullcontext()
+        change = self.table.weights[rows] * (max(1 - lr * self._train.weight_decay, 0) ** turns - 1)
+        self.table.weights[rows].add_(change)
+        if self.average:
+            self.average.follow(rows, change)
 
     def hand_over(self, model: Model) -> None:
         """Puts the weights that would be served into `model` and the table. All workers call this together."""

@@ -40,7 +40,7 @@ def micro_batch(kind):
         part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets)
         return part, negatives.expand(4, -1), offsets
     negatives = torch.tensor([[4, 5], [2, 2], [3, 0], [0, 0]]) if kind == "per_position" else torch.zeros(4, 0).long()
-    lookups = torch.cat([INPUTS, torch.column_stack([POSITIVES, negatives]).flatten()])
+    lookups = torch.cat([INPUTS, torch.column_stack([POSITIVES, negatives]).T.flatten()])
     part = MicroBatch(packing, lookups, weights, negatives == POSITIVES.unsqueeze(1))
     return part, negatives if kind == "per_position" else torch.arange(CATALOG).expand(4, -1), 0
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from seqrec_dist.collectives import Group
-from seqrec_dist.tables.sharded import ShardedTable, plan_route
+from seqrec_dist.tables.sharded import ShardedTable, plan_routes
 
 
 def test_first_weights_are_glorot_sized_and_the_same_for_any_split():
@@ -24,7 +24,9 @@ def test_first_weights_are_glorot_sized_and_the_same_for_any_split():
 def round_trip(group, wanted):
     table = ShardedTable(4, 2, group)
     table.put(0, torch.arange(8.0).view(4, 2))
-    rows = table.fetch(route := plan_route(np.array(wanted[group.rank], np.int64), 4, group))
+    rows = table.fetch(
+        route := plan_routes([np.array(wanted[(group.rank + shift) % 3], np.int64) for shift in (1, 0, 2)], 4, group)[1]
+    )
     gradients = table.collect(torch.full_like(rows, 10.0**group.rank), route)
     return rows[:, 0].tolist(), dict(
         zip((route.touched + table.rows.start).tolist(), gradients[:, 0].tolist(), strict=True)

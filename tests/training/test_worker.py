@@ -1,11 +1,14 @@
 import math
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 
+from seqrec_dist.config import load_settings
 from seqrec_dist.errors import UserError
-from tests.support import LIKE_SGD, TINY, assert_same_run, history_of, metrics_of, weights_of, write_log
+from seqrec_dist.training.batches import Batches
+from tests.support import LIKE_SGD, TINY, assert_same_run, history_of, metrics_of, prepared, weights_of, write_log
 
 
 @pytest.mark.parametrize("extra", ["loss.name=bce", "model.name=dt4sr train.zero_stage=3 train.lanes=5"])
@@ -77,3 +80,20 @@ def test_a_loss_that_turns_nan_fails_with_its_cause(workers, small_log, tmp_path
     with pytest.raises(UserError, match=r"turned NaN.*train\.lr"):
         workers.train(2, tmp_path, f"data.path={small_log}", *TINY, "train.lr=1e30", "model.temperature=0")
     assert not (tmp_path / "model").exists()
+
+
+def batches_of(group, dataset, threads):
+    torch.set_num_threads(threads)
+    try:
+        settings = load_settings([*TINY, "train.batch_size=3", "loss.sampling=in_batch", "loss.negatives=4"])
+        batches = Batches(dataset, settings, group)
+        with closing(batches.between(0, 20)) as abandoned:
+            next(abandoned)
+        return [(b.targets, b.route.wanted.tolist(), b.parts[0].lookups.tolist()) for b in batches.between(1, 20)]
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_batches_built_ahead_on_a_thread_are_the_same_and_can_be_abandoned(workers, small_log):
+    dataset = prepared(small_log)
+    assert workers.run(2, batches_of, dataset, 2) == workers.run(2, batches_of, dataset, 1)
