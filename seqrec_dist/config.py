@@ -18,6 +18,7 @@ from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.options import Option
 from seqrec_dist.serving.settings import ServingSettings
 from seqrec_dist.training.settings import WorkerSettings
+from seqrec_dist.tuning.settings import SPACE, TuneSettings
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the recipes inside the package, and a checkout has them beside it.
@@ -27,6 +28,11 @@ RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 @dataclass
 class Settings(ServingSettings, WorkerSettings):
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    tune: TuneSettings = field(default_factory=TuneSettings)
+
+
+# Dotted keys and their values, in the order in which they were given. Later ones win.
+Given = Sequence[tuple[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -68,22 +74,24 @@ def given_settings(arguments: Sequence[str], sections: Mapping[str, Any]) -> lis
     given: list[tuple[str, Any]] = []
     for index, argument in enumerate(map(str, arguments)):
         if assignment := re.fullmatch(r"([\w.+-]+)=(.*)", argument, re.DOTALL):
-            given.append((assignment[1], _parse_value(assignment[1], assignment[2], known)))
+            given += _flatten({assignment[1]: _parse_value(assignment[1], assignment[2], known)})
         elif index == 0 and not argument.startswith("-"):
             given += read_recipe(argument)
         else:
             raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
     given += [(key, _literal(value)) for key, value in _flatten(sections)]
     for key, _ in given:
-        _require_key(key, list(known))
+        _require_key(key.removeprefix(SPACE), list(known))
     return given
 
 
-def compose(given: Sequence[tuple[str, Any]]) -> Settings:
+def compose(given: Given) -> Settings:
     """The defaults with these values in their place, checked."""
     known, config = {entry.key: entry for entry in entries(Settings())}, OmegaConf.structured(Settings)
     for key, value in given:
-        _require_key(key, list(known))
+        _require_key(key.removeprefix(SPACE), list(known))
+        if key.startswith(SPACE):
+            continue
         try:
             if isinstance(known[key].value, list):
                 value = list(value) if isinstance(value, list | tuple) else [v.strip() for v in str(value).split(",")]
@@ -95,6 +103,7 @@ def compose(given: Sequence[tuple[str, Any]]) -> Settings:
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key} is not valid: {str(error).splitlines()[0]}") from error
     assert isinstance(settings, Settings)
+    settings.tune.space = {key.removeprefix(SPACE): value for key, value in given if key.startswith(SPACE)}
     _check(settings)
     settings.loss.resolve()
     settings.train.resolve()
@@ -121,6 +130,15 @@ def spell_out(keywords: Mapping[str, Any]) -> dict[str, Any]:
 def to_yaml(settings: Settings) -> str:
     """A recipe that gives these settings back."""
     return OmegaConf.to_yaml(_literal(asdict(settings)))
+
+
+def recipe_yaml(given: Given, data_path: str | None) -> str:
+    """A recipe of these settings alone, so that the others keep their defaults."""
+    sections: dict[str, Any] = {}
+    for key, value in [*given, ("data.path", _literal(data_path))]:
+        section, _, name = key.rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[name] = value
+    return OmegaConf.to_yaml(sections)
 
 
 def _parse_value(key: str, text: str, known: Mapping[str, Entry]) -> Any:
@@ -187,7 +205,13 @@ def _nearest(key: str, keys: list[str]) -> str:
 
 
 def _kind_name(kind: Any) -> str:
-    names = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+    names = {
+        int: "a whole number",
+        dict[str, Any]: "a mapping of settings",
+        float: "a number",
+        bool: "true or false",
+        str: "text",
+    }
     for plain, name in names.items():
         if kind in (plain, plain | None):
             return name

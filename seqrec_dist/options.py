@@ -39,6 +39,6 @@ class Option:
 def option(default: Any, meaning: str, **limits: Any) -> Any:
     """A field of a settings dataclass. `limits` are the other fields of `Option`."""
     metadata = {"option": Option(meaning, **limits)}
-    if isinstance(default, list):
+    if isinstance(default, list | dict):
         return field(default_factory=lambda: copy.copy(default), metadata=metadata)
     return field(default=default, metadata=metadata)

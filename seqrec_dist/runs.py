@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from seqrec_dist import moments
-from seqrec_dist.config import Settings, entries, to_yaml
+from seqrec_dist import defaults, moments
+from seqrec_dist.config import Given, Settings, compose, entries, to_yaml
 from seqrec_dist.data.benchmarks import BENCHMARKS
 from seqrec_dist.data.build import prepare_log, reading_settings
 from seqrec_dist.data.dataset import Dataset, is_prepared
@@ -36,6 +36,7 @@ _FEWEST_USERS = 1000
 class OpenRun:
     """`identity` is the content of `run.json`: what the run must keep when it is resumed."""
 
+    settings: Settings
     job: Job
     identity: dict[str, Any]
 
@@ -50,9 +51,9 @@ class OpenRun:
         whole = folder.metrics.is_file() and (folder.model / INDEX).is_file()
         return self.identity.get("finished") == self._goal and whole
 
-    def start(self, settings: Settings) -> None:
+    def start(self) -> None:
         self.job.folder.identity.write_json(self.identity | {"finished": None, "refit": None})
-        self.job.folder.config.write(to_yaml(settings))
+        self.job.folder.config.write(to_yaml(self.settings))
 
     def finish(self, refit: str | None = None) -> None:
         """`refit` is the folder, within this run, of the run whose model is served in place of this one's."""
@@ -60,20 +61,15 @@ class OpenRun:
 
 
 @contextmanager
-def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) -> Iterator[OpenRun]:
-    """Holds the run's lease, prepares a raw log into it, and fills in the `settings` that were left open."""
-    data = _find_data(settings, table, say)
+def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Iterator[OpenRun]:
+    """Holds the run's lease, prepares a raw log into it, and fills in the settings that were left open."""
+    settings = compose(given)
+    data = find_data(settings, table, say)
     if settings.train.refit and (isinstance(data, Dataset) or settings.data.split == "none"):
         raise UserError("train.refit needs the raw log as data.path, and a data.split that holds events out.")
-    if settings.train.init_from:
-        settings.train.init_from = str(Location.parse(settings.train.init_from))
-    source = data.manifest.source if isinstance(data, Dataset) else data.digest
-    fixed = {entry.key: entry.value for entry in entries(settings) if not entry.option.free}
-    if settings.run.dir is None:
-        name = re.sub(r"[^\w-]+", "-", (data.folder if isinstance(data, Dataset) else data).name.split(".")[0])
-        digest = hashlib.sha256(json.dumps([source, fixed]).encode()).hexdigest()[:10]
-        settings.run.dir = f"~/seqrec_runs/{name}-{digest}"
-    folder = RunFolder(Location.lasting("run.dir", settings.run.dir))
+    _adopt(settings, {}, given)
+    named = sorted(set(defaults.KEYS) & {key for key, _ in given})
+    folder = RunFolder(Location.lasting("run.dir", settings.run.dir or default_folder(data, _fixed(settings), named)))
     settings.run.dir = str(folder.root)
     _refuse_foreign(folder)
     say(f"Run: {folder.root}")
@@ -81,26 +77,72 @@ def open_run(settings: Settings, say: Callable[[str], None], table: Any = None) 
     with hold_lease(folder.leases, say) as lease:
         earlier = _earlier_identity(folder)
         if earlier:
-            _refuse_change(folder, earlier, fixed, source)
+            _adopt(settings, earlier["chosen"], given)
+            _refuse_change(folder, earlier, _fixed(settings), _digest(data))
         else:
             folder.identity.write_json({"format_version": FORMAT_VERSION})
-        dataset = data if isinstance(data, Dataset) else prepare_log(data, settings.data, folder.data, run_tasks, say)
-        if table is not None:  # so that config.yaml can resume the run without it
-            settings.data.path = str(folder.data)
+        dataset = dataset_in(folder, data, settings, say)
         if earlier and earlier["dataset"] != dataset.manifest.fingerprint:
             raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")
-        if not dataset.users("train"):
-            raise UserError(
-                f"No user has two training events, so there is no next item to learn. The log has "
-                f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
-            )
-        resolved = earlier["resolved"] if earlier else _resolve(settings, dataset)
-        settings.eval = replace(settings.eval, **{key.removeprefix("eval."): value for key, value in resolved.items()})
-        identity = {"source": source, "dataset": dataset.manifest.fingerprint, "settings": fixed, "resolved": resolved}
-        yield OpenRun(Job(settings, dataset, folder, lease), {"format_version": FORMAT_VERSION} | identity | earlier)
+        identity = earlier or _new_identity(settings, given, dataset, _digest(data))
+        if table is not None:  # so that config.yaml can resume the run without it
+            settings.data.path = str(folder.data)
+        resolved = {key.removeprefix("eval."): value for key, value in identity["resolved"].items()}
+        settings.eval = replace(settings.eval, **resolved)
+        yield OpenRun(settings, Job(settings, dataset, folder, lease), identity)
 
 
-def _find_data(settings: Settings, table: Any, say: Callable[[str], None]) -> Dataset | Source:
+def default_folder(data: Dataset | Source, *settings: Any) -> str:
+    name = re.sub(r"[^\w-]+", "-", (data.folder if isinstance(data, Dataset) else data).name.split(".")[0])
+    return f"~/seqrec_runs/{name}-{hashlib.sha256(json.dumps([_digest(data), *settings]).encode()).hexdigest()[:10]}"
+
+
+def dataset_in(folder: RunFolder, data: Dataset | Source, settings: Settings, say: Callable[[str], None]) -> Dataset:
+    dataset = data if isinstance(data, Dataset) else prepare_log(data, settings.data, folder.data, run_tasks, say)
+    if not dataset.users("train"):
+        raise UserError(
+            f"No user has two training events, so there is no next item to learn. The log has "
+            f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
+        )
+    return dataset
+
+
+def _digest(data: Dataset | Source) -> str:
+    return data.manifest.source if isinstance(data, Dataset) else data.digest
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    return {entry.key: entry.value for entry in entries(settings) if not entry.option.free}
+
+
+def _adopt(settings: Settings, chosen: dict[str, Any], given: Given) -> None:
+    """Takes the `chosen` values in place of the defaults. What the user gave still wins."""
+    final = compose([*chosen.items(), *given])
+    settings.model, settings.loss, settings.train = final.model, final.loss, final.train
+    if settings.train.init_from:
+        settings.train.init_from = str(Location.parse(settings.train.init_from))
+
+
+def _new_identity(settings: Settings, given: Given, dataset: Dataset, source: str) -> dict[str, Any]:
+    chosen, trained_until = defaults.suit_log(settings, dataset.manifest), None
+    if settings.train.init_from:
+        # The model is the one that validation chose, since a refitted one has trained on every held-out event.
+        saved = SavedModel.open(RunFolder(Location.parse(settings.train.init_from)).model)
+        chosen |= {f"model.{key}": value for key, value in asdict(saved.model).items()}
+    _adopt(settings, chosen, given)
+    if settings.train.init_from:
+        trained_until = _check_warm_start(settings, saved, dataset)
+    return {
+        "format_version": FORMAT_VERSION,
+        "source": source,
+        "dataset": dataset.manifest.fingerprint,
+        "settings": _fixed(settings),
+        "chosen": chosen,
+        "resolved": _resolve(settings, dataset, trained_until),
+    }
+
+
+def find_data(settings: Settings, table: Any, say: Callable[[str], None]) -> Dataset | Source:
     path = settings.data.path
     if path is None or table is not None or not is_prepared(path):
         source = find_source(path, table, say)
@@ -148,16 +190,12 @@ def _refuse_change(folder: RunFolder, earlier: dict[str, Any], fixed: dict[str, 
         )
 
 
-def _check_warm_start(settings: Settings, dataset: Dataset) -> str | None:
-    """Returns the earlier model's last training time, if it may have trained on validation targets up to then.
-
-    The model is the one that validation chose, since a refitted one has trained on every held-out event.
-    """
-    saved = SavedModel.open(RunFolder(Location.parse(str(settings.train.init_from))).model)
+def _check_warm_start(settings: Settings, saved: SavedModel, dataset: Dataset) -> str | None:
+    """Returns the earlier model's last training time, if it may have trained on validation targets up to then."""
     ours, theirs = asdict(settings.model), asdict(saved.model)
     differing = [f"model.{key}={value}" for key, value in theirs.items() if key != "dropout" and ours[key] != value]
     if differing:
-        raise UserError(f"The model of train.init_from has other settings. Add: {' '.join(differing)}")
+        raise UserError(f"The model of train.init_from has {' '.join(differing)}. Leave such settings out.")
     saved.refuse_known_targets(dataset)
     origin = saved.origin
     if origin.train_until is None or origin.split in ("leave_one_out", settings.data.split):
@@ -165,7 +203,7 @@ def _check_warm_start(settings: Settings, dataset: Dataset) -> str | None:
     return moments.iso_date(origin.train_until // 1000)
 
 
-def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
+def _resolve(settings: Settings, dataset: Dataset, trained_until: str | None) -> dict[str, Any]:
     """The evaluation settings whose defaults depend on the data."""
     manifest, users, exclude_seen = dataset.manifest, settings.eval.max_users, settings.eval.exclude_seen
     if users is None:
@@ -177,7 +215,6 @@ def _resolve(settings: Settings, dataset: Dataset) -> dict[str, Any]:
             targets = min(targets, train.max_steps * train.batch_size * min(-(-targets // trained), max_len))
         affordable = max(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
         users = affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
-    trained_until = _check_warm_start(settings, dataset) if settings.train.init_from else None
     return {
         "eval.valid_after": settings.eval.valid_after or trained_until,
         "eval.max_users": users,

@@ -1,12 +1,11 @@
 """`python -m seqrec_dist.train [RECIPE] [key=value ...]`"""
 
-import copy
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import Settings, load_settings, split_table, to_yaml
+from seqrec_dist.config import Given, compose, given_settings, split_table, to_yaml
 from seqrec_dist.errors import UserError
 
 
@@ -23,13 +22,13 @@ def train(*arguments: Any, **sections: Any) -> Run:
     A pandas, Polars or Arrow table among the arguments is the log.
     """
     table, words = split_table(arguments)
-    settings = load_settings(words, sections)
-    if settings.out:
+    given = given_settings(words, sections)
+    if compose(given).out:
         raise UserError("train does not take out. A run is written to run.dir.")
-    return _train(settings, table)
+    return _train(given, table)
 
 
-def _train(settings: Settings, table: Any) -> Run:
+def _train(given: Given, table: Any) -> Run:
     # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
@@ -38,14 +37,14 @@ def _train(settings: Settings, table: Any) -> Run:
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.runs import open_run
 
-    as_given, terminal = copy.deepcopy(settings), Terminal(settings.eval.metric)
-    with open_run(settings, terminal.say, table) as run:
-        folder, summary = run.job.folder, describe_dataset(run.job.dataset.manifest)
+    terminal = Terminal(compose(given).eval.metric)
+    with open_run(given, terminal.say, table) as run:
+        settings, folder, summary = run.settings, run.job.folder, describe_dataset(run.job.dataset.manifest)
         if finished := run.finished:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")
         else:
             terminal.say(f"{summary}\n{describe_evaluation(run.job.dataset, settings.eval)}")
-            run.start(settings)
+            run.start()
             with terminal:
                 task = Task("seqrec_dist.training.worker:work", run.job)
                 launch(task, settings.cluster, terminal.show, stoppable=True)
@@ -59,19 +58,16 @@ def _train(settings: Settings, table: Any) -> Run:
         if settings.train.refit:
             epochs = next(record["epoch"] for record in history if record["step"] == metrics["step"])
             terminal.say(f"Refitting on all events for {epochs} epochs")
-            as_given.eval.exclude_seen = settings.eval.exclude_seen
-            _train(_refit_settings(as_given, epochs, str(folder.root / f"refit-{epochs}")), table)
+            refit: dict[str, Any] = {
+                "run.dir": str(folder.root / f"refit-{epochs}"),
+                "data.split": "none",
+                "data.cut": None,
+            }
+            refit |= {"train.epochs": epochs, "train.max_steps": None, "train.refit": False}
+            same = {"eval.exclude_seen": settings.eval.exclude_seen, **run.identity["chosen"]}
+            _train([*same.items(), *given, *given_settings([], refit)], table)
             run.finish(f"refit-{epochs}")
     return Run(str(folder.root), metrics)
-
-
-def _refit_settings(settings: Settings, epochs: int, folder: str) -> Settings:
-    return replace(
-        settings,
-        run=replace(settings.run, dir=folder),
-        data=replace(settings.data, split="none", cut=None),
-        train=replace(settings.train, epochs=epochs, max_steps=None, refit=False),
-    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 
 from seqrec_dist.collectives import CPU, Group
-from seqrec_dist.config import load_settings
+from seqrec_dist.config import given_settings
 from seqrec_dist.jagged import Jagged, offsets_of
 from seqrec_dist.launch.in_process import lone_group
 from seqrec_dist.prepare import prepare
@@ -164,9 +164,8 @@ class Workers:
 
     def train(self, size, run, *arguments, stop_at=None):
         """Trains as the verb does, but on these workers instead of Ray's. Returns the notes."""
-        settings = load_settings([*map(str, arguments), f"run.dir={run}"])
-        with open_run(settings, say=lambda text: None) as opened:
-            opened.start(settings)
+        with open_run(given_settings([*map(str, arguments), f"run.dir={run}"], {}), say=lambda text: None) as opened:
+            opened.start()
             return self.run(size, _work, opened.job, stop_at)[0]
 
     def launch(self, size):

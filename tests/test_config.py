@@ -7,7 +7,7 @@ from seqrec_dist.config import Settings, entries, load_settings, recipe_names, t
 from seqrec_dist.errors import UserError
 from tests.support import run_command
 
-VERBS = ("prepare", "train", "evaluate", "recommend", "export")
+VERBS = ("prepare", "train", "evaluate", "recommend", "export", "tune")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ VERBS = ("prepare", "train", "evaluate", "recommend", "export")
         ("eval.cutoffs=[1", "Cannot read"),
         ("eval.metric=auc", "hr@K"),
         ("data.path=", "empty"),
-        ("sasrec", "The recipes are: dt4sr-paper, sasrec-paper"),
+        ("sasrec", "The recipes are: dt4sr-grid, dt4sr-paper"),
         ("--epochs", "key=value"),
     ],
 )

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config import given_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.runs import open_run
 from seqrec_dist.train import train
@@ -69,7 +69,7 @@ def test_a_run_that_saved_nothing_takes_new_settings(small_log, tmp_path):
 
 
 def default_folder(*arguments):
-    with open_run(load_settings(arguments), print) as run:
+    with open_run(given_settings(arguments, {}), print) as run:
         return Path(run.job.folder.root.path)
 
 

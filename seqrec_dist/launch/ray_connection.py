@@ -26,11 +26,16 @@ _PRIVATE = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, since Ray remembers the first that it reads
 }
 # Holds the user's home folder for workers that were started with another.
-REAL_HOME = "SEQREC_REAL_HOME"
+_REAL_HOME = "SEQREC_REAL_HOME"
 
 
 def cluster_in_reach() -> bool:
     return bool(os.environ.get("RAY_ADDRESS")) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+
+def restore_home() -> None:
+    if home := os.environ.get(_REAL_HOME):
+        os.environ["HOME"] = home
 
 
 def usable_cores() -> int:
@@ -42,7 +47,7 @@ def connect(cluster: ClusterSettings, in_reach: bool) -> Iterator[None]:
     """A connection that the caller made beforehand is used and left open."""
     with ExitStack() as cleanup:
         if not in_reach:
-            cleanup.enter_context(_environment(**_PRIVATE))
+            cleanup.enter_context(environment(**_PRIVATE))
             home = Path(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-ray-")))
         import ray  # only now: it reads some of the environment as it is imported
 
@@ -73,7 +78,7 @@ def _start(ray: Any, cluster: ClusterSettings, home: Path) -> None:
     # Even with usage statistics off, a head asks cloud metadata addresses who its provider is, unless its home folder
     # has this file. It gets a home of its own, so that nothing is left in the user's.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    with _environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}):
+    with environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase(), **{_REAL_HOME: str(Path.home())}):
         ray.init(
             "local",
             num_cpus=max(usable_cores(), (cluster.workers or 1) * (cluster.threads or 1)),
@@ -84,7 +89,7 @@ def _start(ray: Any, cluster: ClusterSettings, home: Path) -> None:
 
 
 @contextmanager
-def _environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

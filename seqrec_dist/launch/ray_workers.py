@@ -1,6 +1,5 @@
 """The cluster's side of a run on Ray: `TorchTrainer`, and what each of its workers does."""
 
-import os
 import signal
 import socket
 import threading
@@ -22,7 +21,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from seqrec_dist.collectives import CPU, Group
 from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.launch.ray_connection import REAL_HOME, usable_cores
+from seqrec_dist.launch.ray_connection import restore_home, usable_cores
 from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Result
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
@@ -72,8 +71,7 @@ class _Config(TorchConfig):
 
 def _prepare_process() -> None:
     """Runs on the main thread, unlike `_worker`, and so may take signals."""
-    if home := os.environ.get(REAL_HOME):
-        os.environ["HOME"] = home
+    restore_home()
     signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
 
 

@@ -17,8 +17,8 @@ from seqrec_dist.tables.sharded import shard_rows
 
 # The scores that exist at a time: what a CPU's cache holds, or what fills a GPU.
 _CHUNK_SCORES = {"cpu": 2**19, "cuda": 2**27}
-# Each chunk reads all keys, so it takes at least this many targets.
-_FEWEST_TARGETS = 128
+# Each chunk reads all keys and adds to their gradients, so it takes this many targets, up to a limit on its scores.
+_FEWEST_TARGETS, _MOST_SCORES = 768, 2**26
 
 
 class Objective(nn.Module):
@@ -85,7 +85,8 @@ class Objective(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The weighted losses against shared `keys`, and their sum's gradients by queries, positives and keys."""
         dtype = torch.float32 if self.model.fp32_scores else self.dtype
-        size = max(_CHUNK_SCORES[keys.device.type] // (width or len(keys)), _FEWEST_TARGETS)
+        width = width or len(keys)
+        size = max(_CHUNK_SCORES[keys.device.type] // width, min(_FEWEST_TARGETS, _MOST_SCORES // width), 1)
         keys, offsets = keys.to(dtype), None if offsets is None else offsets.to(dtype)
         chunks, by_key = [], None
         for start in range(0, len(queries), size):

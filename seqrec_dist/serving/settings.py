@@ -7,7 +7,9 @@ from seqrec_dist.options import option
 
 @dataclass
 class ServingSettings:
-    out: str | None = option(None, "Where prepare, recommend, evaluate or export writes (path or URI).", free=True)
+    out: str | None = option(
+        None, "Where prepare, recommend, evaluate, export or tune writes (path or URI).", free=True
+    )
     k: int = option(10, "The length of each recommended list.", at_least=1, free=True)
     allow: str | None = option(
         None, "Recommend only these items: a file with an id per line or an item column, or [a,b,c].", free=True

@@ -127,4 +127,4 @@ class RowWise(RowOptimizer):
         moments.copy_(updated)
 
 
-OPTIMIZERS = {"adam": RowAdam, "rowwise": RowWise}
+OPTIMIZERS: dict[str, type[RowAdam | RowWise]] = {"adam": RowAdam, "rowwise": RowWise}

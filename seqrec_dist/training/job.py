@@ -72,6 +72,8 @@ class Job:
     dataset: Dataset
     folder: RunFolder
     lease: Lease
+    # Without, as in a search, the run ends at its last validation.
+    keeps_model: bool = True
 
     def origin(self, step: int) -> Origin:
         return Origin.of(self.dataset, step, self.settings.eval.exclude_seen)

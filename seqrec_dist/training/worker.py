@@ -65,6 +65,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
                 Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {catalog - known:,} are new")
             )
         scorer, step = Loop(job, batches, learner, checkpoints, progress or Progress(), link).run()
+    if not job.keeps_model:
+        return
     link.send(Note(f"Saving and testing the model of step {step:,}"))
     _save_model(job, scorer, step, group)
     metrics, _ = assess(scorer, View.own(job.dataset), job.settings.eval)

@@ -38,9 +38,12 @@ def test_after_a_time_cut_only_targets_that_the_earlier_model_never_trained_on_v
         seqrec_dist.fit(log, *TINY, valid_after="2030-01-01", dir=tmp_path / "none")
 
 
-def test_a_model_of_another_size_is_refused_with_the_settings_to_add(trained, tmp_path):
-    with pytest.raises(UserError, match=r"Add: model\.dim=16 model\.heads=2 model\.max_len=6"):
-        seqrec_dist.fit(trained / "log.csv", init_from=trained / "sasrec", dir=tmp_path)
+def test_the_earlier_models_size_is_taken_over_and_another_is_refused(trained, tmp_path):
+    with pytest.raises(UserError, match=r"has model\.dim=16\. Leave"):
+        seqrec_dist.fit(trained / "log.csv", init_from=trained / "hstu", dim=8, dir=tmp_path)
+    for steps in (1, 2):
+        seqrec_dist.fit(trained / "log.csv", init_from=trained / "hstu", max_steps=steps, dir=tmp_path)
+    assert weights_of(tmp_path).keys() == weights_of(trained / "hstu").keys()
 
 
 def test_a_refit_trains_on_all_events_for_the_chosen_epochs_and_is_what_is_served(small_log, tmp_path):

@@ -1,0 +1,27 @@
+# For tune: the DT4SR paper's grid (Fan et al., 2021), around the settings of dt4sr-paper, chosen by validation MRR.
+model:
+  name: dt4sr
+  dim: 32
+  layers: 1
+  heads: 2
+  max_len: 50
+  dropout: 0.5
+loss:
+  name: bpr  # with its default of one negative per position
+  l2: 0
+train:
+  epochs: 400
+  patience: 50
+  batch_size: 128
+  lr: 0.001
+  table_lr_scale: 1
+  beta2: 0.98
+eval:
+  protocols: [sampled1000, sampled100, full]
+  metric: mrr
+tune:
+  grace_epochs: 40  # with one negative per position, trials part late
+  space:
+    model.dim: [16, 32, 64]
+    model.layers: [1, 2]
+    loss.l2: [0, 0.001, 0.005, 0.01, 0.05, 0.1]

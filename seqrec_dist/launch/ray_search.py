@@ -1,0 +1,64 @@
+"""Runs trials on Ray Tune, one worker each, and stops poor ones by asynchronous successive halving."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.ray_connection import cluster_in_reach, connect, environment, restore_home
+from seqrec_dist.launch.settings import ClusterSettings
+
+# Trials keep their own files, and the caller shows their progress.
+_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+
+
+class Runnable(Protocol):
+    def run(self, report: Callable[[int, float], None]) -> None:
+        """Calls `report` with an epoch and the best metric so far. That call ends a trial which is stopped."""
+
+
+def search(
+    trials: Sequence[Runnable], cluster: ClusterSettings, grace_epochs: int, ended: Callable[[int], None]
+) -> None:
+    """Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it."""
+    with connect(cluster, cluster_in_reach()), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
+        import ray
+        from ray import tune
+        from ray.tune.schedulers import ASHAScheduler
+
+        def run(config: dict[str, int], trials: Sequence[Runnable]) -> None:
+            import torch
+
+            restore_home()
+            torch.set_num_threads(cluster.threads or 1)
+            trials[config["number"]].run(lambda epoch, best: tune.report({"epoch": epoch, "best": best}))
+
+        class Watcher(tune.Callback):
+            def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+                ended(trial.config["number"])
+
+        gpus = ray.cluster_resources().get("GPU", 0)
+        if cluster.device == "cuda" and not gpus:
+            raise UserError("cluster.device=cuda, but Ray finds no GPU. Leave it out to search on the CPU.")
+        resources = {"CPU": cluster.threads or 1, "GPU": float(gpus > 0 and cluster.device != "cpu")}
+        halving = ASHAScheduler("epoch", "best", "max", 2**31, max(grace_epochs, 1), reduction_factor=2)
+        tuner = tune.Tuner(
+            tune.with_resources(tune.with_parameters(run, trials=trials), resources),
+            param_space={"number": tune.grid_search(range(len(trials)))},
+            tune_config=tune.TuneConfig(
+                scheduler=halving if grace_epochs else None, max_concurrent_trials=cluster.workers, reuse_actors=True
+            ),
+            run_config=tune.RunConfig(
+                storage_path=unused,
+                verbose=0,
+                callbacks=[Watcher()],
+                failure_config=tune.FailureConfig(max_failures=cluster.max_restarts),
+            ),
+        )
+        with warnings.catch_warnings(action="ignore"):
+            errors = tuner.fit().errors
+    if errors:
+        raise UserError(
+            f"{len(errors)} trials failed. The same command tries them again. The first cause:\n{errors[0]}"
+        )

@@ -1,0 +1,75 @@
+"""One trial of a search: a run of its own that ends at validation, and never looks at the test split."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seqrec_dist.config import Given, given_settings
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.task import Task
+from seqrec_dist.ranking.settings import EvalSettings
+from seqrec_dist.report.events import EpochEnd, Event
+from seqrec_dist.runs import open_run
+from seqrec_dist.storage import Location
+from seqrec_dist.training.job import RunFolder
+from seqrec_dist.tuning.space import Point
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`given` are the settings that all trials share."""
+
+    point: Point
+    given: Given
+    choice: EvalSettings
+    folder: RunFolder
+
+    @property
+    def _end(self) -> Location:
+        return self.folder.root / "ended.json"
+
+    def run(self, report: Callable[[int, float], None]) -> None:
+        """Reports each validation, also those of an earlier attempt, so that a resumed search compares with them."""
+        from seqrec_dist.launch import in_process
+
+        def show(event: Event) -> None:
+            if isinstance(event, EpochEnd) and event.record["valid"]:
+                report(event.record["epoch"], max(self.curve().values()))
+
+        curve = self.curve()
+        for epoch in curve:
+            report(epoch, max(value for earlier, value in curve.items() if earlier <= epoch))
+        if self.ended:
+            return
+        own = self.point | {"run.dir": str(self.folder.root)}
+        try:
+            with open_run([*self.given, *given_settings([], own)], lambda _: None) as run:
+                run.start()
+                task = Task("seqrec_dist.training.worker:work", replace(run.job, keeps_model=False))
+                in_process.run(task, run.settings.cluster, show, stoppable=False)
+        except UserError as error:
+            self._end.write_json({"error": str(error)})
+
+    def curve(self) -> dict[int, float]:
+        """The validation metric by epoch."""
+        lines = self.folder.history.read().splitlines() if self.folder.history.is_file() else []
+        protocol, metric = self.choice.protocols[0], self.choice.metric
+        return {
+            record["epoch"]: record["valid"][protocol][metric] for record in map(json.loads, lines) if record["valid"]
+        }
+
+    @property
+    def ended(self) -> bool:
+        return self._end.is_file()
+
+    def end(self) -> None:
+        if not self.ended:
+            self._end.write_json({"error": None})
+        self.folder.checkpoints.remove()
+
+    def outcome(self) -> dict[str, Any]:
+        curve, error = self.curve(), self._end.read_json()["error"]
+        best = None if error or not curve else max(curve, key=curve.__getitem__)
+        value = None if best is None else curve[best]
+        return {"settings": self.point, "value": value, "epoch": best, "epochs": max(curve, default=0), "error": error}
