@@ -2,7 +2,7 @@
 
 python benchmarks/serving.py agree RUN...    lists for held-out histories, scored by ir-measures, on 1 and 2 workers
 python benchmarks/serving.py speed RUN       on one core: memory for all users, one history, and a million items
-python benchmarks/serving.py warm LOG CUT    a warm start after a time cut, beside a fresh run
+python benchmarks/serving.py warm LOG CUT    a warm start after a time cut, beside a fresh run; --runs keeps them
 """
 
 import argparse
@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import ir_measures
 import pandas as pd
 import torch
-from ours import quietly
+from ours import history_of, quietly
 from peer import grow_catalog
 from scale import measure
 
@@ -65,7 +65,7 @@ def speed(run: Path, scratch: Path) -> None:
     print(f"One history: median {1000 * median(seconds):.2f} ms, 99th percentile {1000 * sorted(seconds)[1980]:.2f} ms")
 
     grow_catalog(dataset, 1_000_000, scratch / "grown.parquet")
-    quietly(seqrec_dist.fit, scratch / "grown.parquet", max_steps=20, max_users=10, dir=scratch / "grown")
+    quietly(seqrec_dist.fit, scratch / "grown.parquet", dim=64, max_steps=20, max_users=10, dir=scratch / "grown")
     print("With a million items, whose table takes 0.26 GB, for the same users:", flush=True)
     measure("recommend", f"run.dir={scratch / 'grown'}", f"out={scratch / 'lists'}", f"data.filter=user < {len(users)}")
 
@@ -73,8 +73,7 @@ def speed(run: Path, scratch: Path) -> None:
 def warm(log: str, cut: str, scratch: Path) -> None:
     def fit(name: str, **settings):
         run = quietly(seqrec_dist.fit, log, dir=scratch / name, **settings)
-        history = map(json.loads, Path(run.dir, "history.jsonl").read_text().splitlines())
-        return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history}
+        return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history_of(run.dir)}
 
     fit("earlier", split="time", cut=cut)
     started, warm_curve = fit("warm", init_from=scratch / "earlier")
@@ -97,10 +96,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("agree", "speed", "warm"))
     parser.add_argument("inputs", nargs="+")
+    parser.add_argument("--runs", type=Path, help="a folder for the runs of warm, which are then made once")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
         if options.what == "warm":
-            warm(*options.inputs, Path(folder))
+            warm(*options.inputs, options.runs or Path(folder))
         elif options.what == "speed":
             speed(Path(options.inputs[0]), Path(folder))
         else:

@@ -14,11 +14,12 @@ import anatomy
 import sweep
 from ours import quietly
 from peer import grow_catalog
+from projection import project
 from races import race_peers
 
 from seqrec_dist.prepare import prepare
 
-PARTS = ("peers", "towers", "workers", "start", "phases", "sweep")
+PARTS = ("peers", "towers", "workers", "start", "phases", "lengths", "projection", "sweep")
 
 
 def main() -> None:
@@ -42,6 +43,8 @@ def main() -> None:
             "workers": lambda: anatomy.two_workers(datasets["games"], options.rounds),
             "start": lambda: sweep.start_up(options.games, options.rounds),
             "phases": lambda: anatomy.phases(datasets),
+            "lengths": sweep.lengths,
+            "projection": lambda: project(datasets),
             "sweep": sweep.sweep,
         }
         for name, run in parts.items():

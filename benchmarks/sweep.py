@@ -32,6 +32,7 @@ SHAPES = {
     "skewed": ((3 * _RANDOM.pareto(1.1, 20_000) + 1).astype(int).clip(max=20_000), 200_000),
 }
 SIZE = ("model.dim=64", "model.layers=2", "model.heads=2", "model.max_len=200", "train.batch_size=128")
+NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 
 
 def _timed(function: Callable[..., Any], *arguments: Any, **settings: Any) -> float:
@@ -50,14 +51,13 @@ def _measure(shape: str, folder: Path) -> dict[str, float]:
     _write_log(*SHAPES[shape], folder / "log.parquet")
     data, run, times = folder / "data", f"run.dir={folder / 'run'}", {}
     times["prepare, s"] = _timed(prepare, f"data.path={folder / 'log.parquet'}", f"out={data}")
-    variants = [(f"model.name={name}", "loss.name=bce") for name in MODELS]
-    variants += [("model.name=sasrec", f"loss.name={name}") for name in LOSSES if name != "bce"]
-    for variant in variants:
-        steps = f"train.max_steps={4 if 'loss.name=softmax' in variant else 40}"
-        result = epoch(data, *SIZE, *variant, steps, "train.precision=fp32", epochs=1)
-        name = " with ".join(setting.split("=")[1] for setting in variant)
-        times[f"{name}, µs per target"] = 1e6 * result["seconds"] / result["targets"]
-    times["fit, 40 steps and all metrics, s"] = _timed(seqrec_dist.fit, data, *SIZE, run, "train.max_steps=40")
+    variants = [*((model, "bce") for model in MODELS), *(("sasrec", loss) for loss in LOSSES if loss != "bce")]
+    for model, loss in variants:
+        settings = [f"model.name={model}", f"loss.name={loss}", f"loss.negatives={NEGATIVES.get(loss, 1)}"]
+        steps = 2 if loss == "softmax" else 8 if shape == "long" else 40
+        result = epoch(data, *SIZE, *settings, f"train.max_steps={steps}", "train.precision=fp32", epochs=1)
+        times[f"{model} with {loss}, µs per target"] = 1e6 * result["seconds"] / result["targets"]
+    times["fit, 8 steps and all metrics, s"] = _timed(seqrec_dist.fit, data, *SIZE, run, "train.max_steps=8")
     times["evaluate, s"] = _timed(evaluate, run)
     times["recommend, s"] = _timed(recommend, run, f"out={folder / 'lists'}")
     times["export, s"] = _timed(export, run, f"out={folder / 'export'}")
@@ -77,6 +77,16 @@ def sweep() -> None:
     print(f"\n{'One core':44}" + "".join(f"{shape:>9}" for shape in SHAPES))
     for name in columns[0]:
         print(f"{name:44}" + "".join(f"{column[name]:9.2f}" for column in columns), flush=True)
+
+
+def lengths() -> None:
+    print("\nsasrec-paper on one core, at about 8,000 targets per step")
+    with pinned(1) as call, TemporaryDirectory() as folder:
+        for length in (10, 50, 200, 1000):
+            _write_log(np.full(80_000 // length, length + 3), 10_000, Path(folder, "log.parquet"))
+            size = [f"model.max_len={length}", f"train.batch_size={8000 // length}"]
+            result = call(epoch, Path(folder, "log.parquet"), "sasrec-paper", *size)
+            print(f"  length {length:4}: {1e6 * result['seconds'] / result['targets']:5.1f} µs per target", flush=True)
 
 
 def towers(dataset: Dataset, rounds: int) -> None:

@@ -6,6 +6,7 @@ model:
   heads: 2
   max_len: 50
   dropout: 0.5
+  temperature: 0
 loss:
   name: bpr  # with its default of one negative per position
   l2: 0
@@ -16,6 +17,9 @@ train:
   lr: 0.001
   table_lr_scale: 1
   beta2: 0.98
+  windows: false
+  weight_decay: 0
+  average_epochs: 0
 eval:
   protocols: [sampled1000, sampled100, full]
   metric: mrr

@@ -16,6 +16,9 @@ train:
   lr: 0.001
   table_lr_scale: 1
   beta2: 0.98
+  windows: false
+  weight_decay: 0
+  average_epochs: 0
 eval:
   protocols: [sampled100, full]
   metric: ndcg@10

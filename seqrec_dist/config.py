@@ -45,6 +45,8 @@ class Entry:
     @property
     def shown(self) -> str:
         """The value as it would be typed."""
+        if self.option.by_log:
+            return "(by the log)"
         return "null" if self.value is None else str(self.value).lower().replace("'", "").replace(" ", "")
 
 

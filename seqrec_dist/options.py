@@ -16,6 +16,8 @@ class Option:
     below: float | None = None
     # Whether the setting may differ when a run is resumed.
     free: bool = False
+    # Whether a run takes its default from the log's statistics. The declared one then only stands in until it does.
+    by_log: bool = False
 
     @property
     def explained(self) -> str:

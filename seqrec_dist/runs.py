@@ -68,7 +68,7 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
     if settings.train.refit and (isinstance(data, Dataset) or settings.data.split == "none"):
         raise UserError("train.refit needs the raw log as data.path, and a data.split that holds events out.")
     _adopt(settings, {}, given)
-    named = sorted(set(defaults.KEYS) & {key for key, _ in given})
+    named = sorted(defaults.KEYS & {key for key, _ in given})
     folder = RunFolder(Location.lasting("run.dir", settings.run.dir or default_folder(data, _fixed(settings), named)))
     settings.run.dir = str(folder.root)
     _refuse_foreign(folder)
@@ -124,7 +124,7 @@ def _adopt(settings: Settings, chosen: dict[str, Any], given: Given) -> None:
 
 
 def _new_identity(settings: Settings, given: Given, dataset: Dataset, source: str) -> dict[str, Any]:
-    chosen, trained_until = defaults.suit_log(settings, dataset.manifest), None
+    chosen, trained_until = defaults.suit_log(settings, dataset, dict(given)), None
     if settings.train.init_from:
         # The model is the one that validation chose, since a refitted one has trained on every held-out event.
         saved = SavedModel.open(RunFolder(Location.parse(settings.train.init_from)).model)

@@ -30,10 +30,11 @@ def train(*arguments: Any, **sections: Any) -> Run:
 
 def _train(given: Given, table: Any) -> Run:
     # Imported here so that --help and a mistyped setting answer at once.
+    from seqrec_dist.defaults import KEYS
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.page import render_page
-    from seqrec_dist.report.summary import describe_dataset, describe_evaluation
+    from seqrec_dist.report.summary import describe_choice, describe_dataset, describe_evaluation
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.runs import open_run
 
@@ -44,6 +45,8 @@ def _train(given: Given, table: Any) -> Run:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")
         else:
             terminal.say(f"{summary}\n{describe_evaluation(run.job.dataset, settings.eval)}")
+            if open_keys := [key for key in run.identity["chosen"] if key in KEYS - set(dict(given))]:
+                terminal.say(describe_choice({key: run.identity["chosen"][key] for key in open_keys}))
             run.start()
             with terminal:
                 task = Task("seqrec_dist.training.worker:work", run.job)

@@ -54,6 +54,15 @@ def trained(tmp_path_factory):
         folder / "log.csv", index=False
     )
     for name in ("sasrec", "dt4sr", "hstu"):
-        settings = {"model": name, "dim": 16, "heads": 2, "max_len": 6, "epochs": 12, "lr": 0.01, "dir": folder / name}
+        settings = {
+            "model": name,
+            "dim": 16,
+            "heads": 2,
+            "max_len": 6,
+            "epochs": 12,
+            "lr": 0.01,
+            "layers": 2,
+            "dir": folder / name,
+        }
         seqrec_dist.fit(folder / "log.csv", **settings)
     return folder

@@ -29,8 +29,9 @@ from seqrec_dist.training import loop
 from seqrec_dist.training.worker import work
 
 TINY = ("model.dim=8", "model.max_len=6", "model.dropout=0", "train.batch_size=16", "train.epochs=2")
+TINY += ("model.layers=2", "model.heads=1", "model.temperature=0.08", "train.windows=false")
 # Adam's update hardly depends on the gradient's scale. With this epsilon it is proportional to it, as SGD's is.
-LIKE_SGD = ("train.eps=1", "train.lr=0.1")
+LIKE_SGD = ("train.eps=1", "train.lr=0.1", "train.weight_decay=0", "train.average_epochs=0")
 
 
 def sequences(lengths, times=None):

@@ -16,13 +16,16 @@ MODELS = {
 @dataclass
 class ModelSettings:
     name: str = option("sasrec", "The model.", choices=MODELS)
-    dim: int = option(64, "Hidden width. DT4SR has two towers, each this wide.", at_least=1)
-    layers: int = option(2, "Transformer blocks.", at_least=0)
-    heads: int = option(1, "Attention heads. They must divide model.dim.", at_least=1)
-    max_len: int = option(50, "How many of a user's latest events the model reads.", at_least=1)
-    dropout: float = option(0.3, "Dropout rate.", at_least=0, below=1)
+    dim: int = option(64, "Hidden width. DT4SR has two towers, each this wide.", at_least=1, by_log=True)
+    layers: int = option(2, "Transformer blocks.", at_least=0, by_log=True)
+    heads: int = option(1, "Attention heads. They must divide model.dim.", at_least=1, by_log=True)
+    max_len: int = option(50, "How many of a user's latest events the model reads.", at_least=1, by_log=True)
+    dropout: float = option(0.3, "Dropout rate.", at_least=0, below=1, by_log=True)
     temperature: float = option(
-        0.08, "SASRec and HSTU score by cosine divided by this, or by plain dot product if it is 0.", at_least=0
+        0.08,
+        "SASRec and HSTU score by cosine divided by this, or by plain dot product if it is 0.",
+        at_least=0,
+        by_log=True,
     )
     positions: bool = option(True, "Whether a learned position embedding is added to the input.")
     tied: bool = option(True, "Whether an item has one embedding, or one as an input and one as a candidate.")

@@ -18,6 +18,7 @@ from seqrec_dist.kernels import eager_on_cpu
 
 # On a CPU a tile has at most this many queries in a row, and about this many scores, which fit its cache.
 _TILE_QUERIES, _TILE_SCORES = 64, 2**18
+_MOST_LOOKED_UP = 256
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _at(rows: Tensor, columns: slice | Tensor) -> Tensor:
 
 def _tile(packing: Packing, shelf: Shelf, columns: slice | Tensor, keys: int) -> Tile:
     starts = _at(shelf.of(packing.starts), columns)
-    if eager_on_cpu(starts):  # looking rows up is several times as fast as comparing
+    if eager_on_cpu(starts) and keys <= _MOST_LOOKED_UP:  # looking rows up is several times as fast as comparing
         before, after = _hidden(keys)
         mask = F.embedding(starts, before).add_(after[columns])
     else:

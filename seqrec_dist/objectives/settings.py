@@ -21,17 +21,19 @@ class LossSettings:
     name: str = option("sampled_softmax", "The loss.", choices=LOSSES)
     negatives: int | None = option(
         None,
-        "Negatives per target. Default: 1024 for sampled_softmax, 256 for gbce, else 1. softmax takes every item.",
+        "Negatives per target. Default: 1024 or 4096 for sampled_softmax, 256 for gbce, else 1. softmax takes every item.",
         at_least=1,
         below=2**20,
+        by_log=True,
     )
     sampling: str = option(
         "auto",
         "per_position draws each target's negatives outside the user's training events. The others draw one set for "
         "the whole batch, which is far faster for many: shared uniformly, popularity by training events, in_batch "
         "from the batch's targets, and mixed half as shared and half as in_batch. "
-        "auto is per_position for up to 32 negatives, else shared.",
+        "auto is per_position for up to 32 negatives, else shared. Default: auto, or mixed for a dense or huge log.",
         choices=("auto", "per_position", "shared", "popularity", "in_batch", "mixed"),
+        by_log=True,
     )
     logq: bool = option(True, "Whether sampled_softmax corrects a shared negative's score for its chance to be drawn.")
     calibration: float = option(0.75, "gbce's t: 0 is bce, and 1 gives calibrated probabilities.", at_least=0)

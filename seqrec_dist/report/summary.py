@@ -1,5 +1,7 @@
 """A prepared dataset, and how a run will be evaluated on it, in a few lines."""
 
+from typing import Any
+
 from seqrec_dist.data.dataset import Dataset, Manifest
 from seqrec_dist.ranking.settings import EvalSettings
 
@@ -21,6 +23,10 @@ def describe_dataset(manifest: Manifest) -> str:
         lines.append(f"{manifest.new_targets:,} test targets are items that are new after the cut, and count as misses")
     lines += [f"Dropped {count:,}: {reason}" for reason, count in manifest.dropped.items()]
     return "\n".join(lines)
+
+
+def describe_choice(chosen: dict[str, Any]) -> str:
+    return "Suited to this log: " + " ".join(f"{key}={value}" for key, value in chosen.items())
 
 
 def describe_evaluation(dataset: Dataset, settings: EvalSettings) -> str:

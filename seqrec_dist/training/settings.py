@@ -23,10 +23,10 @@ class RunSettings:
 
 @dataclass
 class TrainSettings:
-    epochs: int = option(200, "The most passes over the users.", at_least=1, free=True)
+    epochs: int = option(80, "The most passes over the users.", at_least=1, free=True)
     max_steps: int | None = option(None, "Stop after this many steps in all.", at_least=1, free=True)
     patience: int = option(
-        10, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
+        6, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
     )
     init_from: str | None = option(None, "A run whose model gives the first weights. Known items keep their rows.")
     refit: bool = option(
@@ -34,9 +34,9 @@ class TrainSettings:
         "Afterwards train again on all events, for as many epochs as validation chose, and serve that model.",
         free=True,
     )
-    batch_size: int = option(128, "Sequences per step, over all workers.", at_least=1)
+    batch_size: int = option(256, "Sequences per step, over all workers.", at_least=1, by_log=True)
     windows: bool = option(
-        False,
+        True,
         "Cut histories into windows of model.max_len targets, so that every event trains and not only the latest.",
     )
     accumulation: int = option(
@@ -47,15 +47,20 @@ class TrainSettings:
         "Streams of users that feed a step; workers beyond this number get none. Default: the batch size, up to 128.",
         at_least=1,
     )
-    lr: float = option(1e-3, "Adam's learning rate.", above=0)
+    lr: float = option(2e-3, "Adam's learning rate.", above=0)
     table_lr_scale: float = option(3.0, "The item table's learning rate, as a multiple of train.lr.", above=0)
     warmup_steps: int = option(0, "Steps over which the learning rates rise from 0.", at_least=0)
     decay_epochs: int = option(
         0, "Epochs over which the learning rates fall, by a half cosine, to 2%; 0 keeps them level.", at_least=0
     )
-    weight_decay: float = option(0.0, "AdamW's decay, of the dense weights and of every row alike.", at_least=0)
+    weight_decay: float = option(
+        0.1, "AdamW's decay, of the dense weights and of every row alike.", at_least=0, by_log=True
+    )
     average_epochs: float = option(
-        0.0, "Validate and serve an average of the weights over about this many epochs; 0 is none.", at_least=0
+        4.0,
+        "Validate and serve an average of the weights over about this many epochs; 0 is none.",
+        at_least=0,
+        by_log=True,
     )
     table_optimizer: str = option(
         "adam",

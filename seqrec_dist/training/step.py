@@ -19,8 +19,9 @@ from seqrec_dist.training.precision import DTYPES, LossScale, resolve_precision
 from seqrec_dist.training.schedule import learning_rate
 from seqrec_dist.training.settings import WorkerSettings
 
-# Weight decay visits this many rows per step for each sequence of the batch.
-_DECAYED_ROWS = 8
+# Weight decay visits this many rows per step for each sequence of the batch, or more if a visit would else
+# take more than this share off a row.
+_DECAYED_ROWS, _LARGEST_DECAY = 8, 0.1
 
 
 class Learner:
@@ -101,9 +102,11 @@ class Learner:
 
     def _decay_rows(self, step: int, lr: float) -> None:
         """Rows take turns, so each decays at the same rate however rarely it is touched, at a fixed cost per step."""
-        turns = -(-self.table.catalog // (_DECAYED_ROWS * self._train.batch_size))
+        train = self._train
+        turns = -(-self.table.catalog // (_DECAYED_ROWS * train.batch_size))
+        turns = max(min(turns, int(_LARGEST_DECAY / (train.lr * train.table_lr_scale * train.weight_decay))), 1)
         rows = slice((step - self.table.rows.start) % turns, None, turns)
-        change = self.table.weights[rows] * (max(1 - lr * self._train.weight_decay, 0) ** turns - 1)
+        change = self.table.weights[rows] * (max(1 - lr * train.weight_decay, 0) ** turns - 1)
         self.table.weights[rows].add_(change)
         if self.average:
             self.average.follow(rows, change)

@@ -21,9 +21,9 @@ def one_at_a_time(qkv, lengths, heads):
     return torch.cat(outputs)
 
 
-@given(st.lists(st.integers(1, 150), min_size=1, max_size=12), st.sampled_from([1, 3]), st.sampled_from([2**12, 2**18]))
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.sampled_from([1, 3]), st.sampled_from([2**12, 2**18]))
 def test_every_path_equals_the_formula_with_its_gradient(lengths, heads, tile_scores):
-    layout = pack(sequences(lengths), 150)
+    layout = pack(sequences(lengths), 300)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tilings, "_TILE_SCORES", tile_scores)
         tiling = Tiling.of(layout.packing, heads)

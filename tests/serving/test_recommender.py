@@ -2,10 +2,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import seqrec_dist
 from seqrec_dist.errors import UserError
+from seqrec_dist.recommend import recommend
 from tests.models.test_models import elu
 from tests.support import weights_of
 
@@ -66,3 +68,23 @@ def test_odd_requests_get_sensible_answers_or_clear_errors(trained):
         model.similar_items(["i1", "new"])
     with pytest.raises(UserError, match="no model in"):
         seqrec_dist.load(trained)
+
+
+@pytest.mark.parametrize("name", ["dt4sr", "hstu"])
+def test_each_tower_and_block_has_causal_attention_weights(trained, name):
+    model = seqrec_dist.load(trained / name)
+    weights, towers = model.attention(model.item_ids[:4]), ["mean", "covariance"] if name == "dt4sr" else ["encoder"]
+    assert list(weights) == [f"{tower}.blocks.{block}" for tower in towers for block in (0, 1)]
+    assert all((block != 0).tolist() == [np.tri(4, dtype=bool).tolist()] * 2 for block in weights.values())
+
+
+def test_hstu_with_times_gives_the_verbs_lists_and_refuses_times_that_do_not_fit(trained, tmp_path):
+    model, users = seqrec_dist.load(trained / "hstu"), pd.read_csv(trained / "log.csv").groupby("user_id")
+    histories, times = users.item_id.agg(list).tolist(), users.timestamp.agg(list).tolist()
+    recommend(f"run.dir={trained / 'hstu'}", f"out={tmp_path / 'lists'}", "k=1")
+    expected = pd.read_parquet(tmp_path / "lists").sort_values("user_id").score
+    timed, timeless = ([found.scores[0] for found in model.recommend(histories, times=t)] for t in (times, None))
+    np.testing.assert_allclose(timed, expected, atol=1e-4)
+    assert np.abs(timeless - expected).max() > 1e-2
+    with pytest.raises(UserError, match="Unix seconds"):
+        model.recommend([["i1", "i2"]], times=[[5]])

@@ -134,14 +134,14 @@ def test_fp16_recovers_after_overflows(workers, dataset):
 def decay_alone(group, dataset):
     arguments = [*TINY, "train.batch_size=1", "train.eps=1e30", "train.lr=0.01", "train.table_lr_scale=2"]
     return (
-        learn(group, dataset, [*arguments, "train.weight_decay=3"], 12)[0]["table"]
+        learn(group, dataset, [*arguments, "train.weight_decay=0.5"], 12)[0]["table"]
         / learn(group, dataset, arguments, 0)[0]["table"]
     )
 
 
 def test_every_row_decays_at_the_same_rate_whether_touched_or_not(workers, dataset):
     # A batch of one visits the 41 rows in six turns.
-    torch.testing.assert_close(workers.run(2, decay_alone, dataset)[0], torch.full((41, 8), (1 - 0.02 * 3) ** 12))
+    torch.testing.assert_close(workers.run(2, decay_alone, dataset)[0], torch.full((41, 8), (1 - 0.02 * 0.5) ** 12))
 
 
 def test_the_rate_warms_up_and_falls_to_its_floor():
