@@ -69,9 +69,7 @@ def main() -> None:
     padded, log = padded_epoch(users, 3416, device, repeats), synthetic_log(users, 3416, 120)
     for compiled in ("false",) if options.quick else ("false", "true"):
         seconds = ours(log, "sasrec-paper-ml1m", f"train.compile={compiled}", epochs=5)["seconds"]
-        print(
-            f"An epoch of ML-1M's shape, train.compile={compiled}: {seconds:.3f} s, {padded / seconds:.1f}x padded PyTorch"
-        )
+        print(f"ML-1M's shape, train.compile={compiled}: {seconds:.3f} s, {padded / seconds:.1f}x padded PyTorch")
 
     square = torch.randn(8 * length, 8 * length, dtype=torch.bfloat16, device=device)
     peak = 2 * len(square) ** 3 / seconds_of(lambda: square @ square, device, repeats)

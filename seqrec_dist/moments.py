@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from seqrec_dist.errors import UserError
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -12,3 +14,11 @@ def microseconds(date: str) -> int:
 
 def iso_date(since_1970: int) -> str:
     return (_EPOCH + timedelta(microseconds=since_1970)).isoformat()
+
+
+def check(key: str, date: str | None) -> None:
+    try:
+        if date is not None:
+            microseconds(date)
+    except ValueError as error:
+        raise UserError(f"{key}={date} is not a date like 2024-06-01T12:00.") from error

@@ -129,6 +129,8 @@ def _new_identity(settings: Settings, given: Given, dataset: Dataset, source: st
         # The model is the one that validation chose, since a refitted one has trained on every held-out event.
         saved = SavedModel.open(RunFolder(Location.parse(settings.train.init_from)).model)
         chosen |= {f"model.{key}": value for key, value in asdict(saved.model).items()}
+        if saved.origin.train_until is not None:
+            chosen["train.old_until"] = moments.iso_date(saved.origin.train_until // 1000)
     _adopt(settings, chosen, given)
     if settings.train.init_from:
         trained_until = _check_warm_start(settings, saved, dataset)

@@ -55,7 +55,7 @@ class Objective(nn.Module):
             found = self.loss(scores[0], scores[1:].T.masked_fill(part.hits, HIDDEN))
             slopes = torch.cat([found.positive.unsqueeze(0), found.negative.T * found.factor]).mul_(part.weights)
             by_input = [(slopes.unsqueeze(2) * keys).sum(0), slopes.unsqueeze(2) * queries]
-        return _WithSlopes.apply(found.loss @ part.weights, by_input, queries, keys)
+        return _WithSlopes.apply(found.loss @ part.weights.sign(), by_input, queries, keys)
 
     def _over_shards(self, queries: Tensor, positive: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
         """Every worker scores all workers' queries against its own shard's `keys`."""
@@ -83,7 +83,7 @@ class Objective(nn.Module):
         hits: Tensor | None = None,
         width: int | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The weighted losses against shared `keys`, and their sum's gradients by queries, positives and keys."""
+        """The losses against shared `keys`, and their weighted sum's gradients by queries, positives and keys."""
         dtype = torch.float32 if self.model.fp32_scores else self.dtype
         width = width or len(keys)
         size = max(_CHUNK_SCORES[keys.device.type] // width, min(_FEWEST_TARGETS, _MOST_SCORES // width), 1)
@@ -101,7 +101,7 @@ class Objective(nn.Module):
             by_key = addend.float() if by_key is None else by_key.add_(addend)
         assert by_key is not None
         losses, by_query, by_positive = map(torch.cat, zip(*chunks, strict=True))
-        return losses * weights, by_query, by_positive * weights, by_key
+        return losses * weights.sign(), by_query, by_positive * weights, by_key
 
 
 class _WithSlopes(torch.autograd.Function):

@@ -21,7 +21,7 @@ class LossSettings:
     name: str = option("sampled_softmax", "The loss.", choices=LOSSES)
     negatives: int | None = option(
         None,
-        "Negatives per target. Default: 1024 or 4096 for sampled_softmax, 256 for gbce, else 1. softmax takes every item.",
+        "Negatives per target. Default: 1024 or 4096 for sampled_softmax, 256 for gbce, else 1. Not for softmax.",
         at_least=1,
         below=2**20,
         by_log=True,

@@ -49,10 +49,7 @@ class EvalSettings:
                 )
         if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
             raise UserError(f"eval.metric={self.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
-        try:
-            _ = self.valid_after_microseconds
-        except ValueError as error:
-            raise UserError(f"eval.valid_after={self.valid_after} is not a date like 2024-06-01T12:00.") from error
+        moments.check("eval.valid_after", self.valid_after)
 
     @property
     def valid_after_microseconds(self) -> int | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from seqrec_dist import randomness
+from seqrec_dist import moments, randomness
 from seqrec_dist.batch import MicroBatch, pack
 from seqrec_dist.collectives import Group
 from seqrec_dist.data.dataset import Dataset, Reader
@@ -40,7 +41,7 @@ class Batches:
         assert train.lanes is not None
         # Batches may be built on a thread of their own, while earlier steps compute.
         self._settings, self._catalog, self._group = settings, dataset.manifest.items, group.twin()
-        reader = Reader(dataset, "train", settings.model.reads_times)
+        reader = Reader(dataset, "train", settings.model.reads_times or train.old_until is not None)
         sequences = Sequences(reader, settings.model.max_len, train.windows)
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
@@ -69,7 +70,7 @@ class Batches:
         """The distinct items that this worker needs, its forward passes, and its number of targets."""
         key = randomness.key(self._settings.run.seed, "negatives", step)
         settings, device = self._settings, self._group.device
-        inputs, positives = _inputs_and_targets(share, key)
+        inputs, positives, weights = self._inputs_and_targets(share, key)
         candidates, shared = positives[:, None], None
         if self._sampler:
             shared = self._sampler.draw(positives, key)
@@ -90,18 +91,23 @@ class Batches:
             part = MicroBatch(
                 layout.packing,
                 lookups=torch.cat([*lookups, torch.from_numpy(common_rows)] if shared else lookups),
-                weights=layout.spread(np.ones(len(layout.slots), np.float32)),
+                weights=layout.spread(weights[targets]),
                 hits=layout.spread(hits[targets]),
                 offsets=torch.from_numpy(shared.offsets) if shared else None,
             )
             parts.append(part.pinned(device))
         return items, tuple(parts), len(positives)
 
-
-def _inputs_and_targets(share: Loaded, key: int) -> tuple[Jagged, Ints]:
-    events = share.events
-    inputs = events.cut(0, events.lengths - 1)
-    if inputs.times is not None:
-        timed = randomness.below(_TIMELESS, randomness.key(key, "times"), share.numbers) > 0
-        inputs = replace(inputs, times=inputs.times * timed[inputs.owners])
-    return inputs, events.cut(1, events.lengths).values
+    def _inputs_and_targets(self, share: Loaded, key: int) -> tuple[Jagged, Ints, NDArray[np.float32]]:
+        """And each target's weight."""
+        events, train = share.events, self._settings.train
+        inputs, targets = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
+        weights = np.ones(len(targets.values), np.float32)
+        if targets.times is not None and train.old_until is not None:
+            weights[targets.times <= moments.microseconds(train.old_until) // 10**6] = train.old_weight
+        if inputs.times is not None:
+            timed = randomness.below(_TIMELESS, randomness.key(key, "times"), share.numbers) > 0
+            inputs = replace(
+                inputs, times=inputs.times * timed[inputs.owners] if self._settings.model.reads_times else None
+            )
+        return inputs, targets.values, weights

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from seqrec_dist import moments
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.settings import ModelSettings
@@ -29,6 +30,10 @@ class TrainSettings:
         6, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
     )
     init_from: str | None = option(None, "A run whose model gives the first weights. Known items keep their rows.")
+    old_until: str | None = option(
+        None, "Targets up to this ISO date count as old. Default: none, or those that train.init_from's log covers."
+    )
+    old_weight: float = option(0.25, "The weight of an old target's gradient, where a newer one's is 1.", above=0)
     refit: bool = option(
         False,
         "Afterwards train again on all events, for as many epochs as validation chose, and serve that model.",
@@ -90,6 +95,7 @@ class TrainSettings:
         self.lanes = self.lanes or min(self.batch_size, 128)
 
     def check(self) -> None:
+        moments.check("train.old_until", self.old_until)
         if self.lanes and self.lanes > self.batch_size:
             raise UserError(f"train.lanes={self.lanes} exceeds train.batch_size={self.batch_size}. Lower it.")
 

@@ -30,7 +30,7 @@ CASES = [(loss, kind) for loss in list(FORMULAS)[:-1] for kind in ("shared", "pe
 
 def micro_batch(kind):
     """The part, and each slot's negatives and their offsets."""
-    packing, weights = pack(sequences([2, 1]), 2).packing, torch.tensor([1.0, 1, 1, 0])
+    packing, weights = pack(sequences([2, 1]), 2).packing, torch.tensor([1.0, 0.25, 1, 0])
     if kind == "shared":
         negatives, offsets, hits = (
             torch.tensor([1, 4, 5]),
@@ -56,13 +56,13 @@ def test_losses_and_gradients_equal_their_formulas_and_ignore_a_negative_that_is
     rows = torch.randn(CATALOG, model.table_width, generator=torch.Generator().manual_seed(0), requires_grad=True)
     part, negatives, offsets = micro_batch(kind)
 
-    scores, expected = (model(rows[INPUTS], part.packing) @ model.keys(rows).T).double(), 0
-    for own, positive, drawn in zip(scores[:3], POSITIVES, negatives, strict=False):
-        expected += FORMULAS[loss](own[positive], (own[drawn] + offsets)[drawn != positive], len(drawn))
+    scores = (model(rows[INPUTS], part.packing) @ model.keys(rows).T).double()
+    each = zip(scores[:3], POSITIVES, negatives, strict=False)
+    expected = torch.stack([FORMULAS[loss](own[p], (own[n] + offsets)[n != p], len(n)) for own, p, n in each])
     total = objective.Objective(model, LossSettings(loss), CATALOG, Group())(
         rows, part, rows if kind == "all" else None
     )
-    assert total.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert total.item() == pytest.approx(expected.sum().item(), rel=1e-5)
     sources = [rows, *model.parameters()]
-    got, wanted = (torch.autograd.grad(3 * value, sources) for value in (total, expected))
+    got, wanted = (torch.autograd.grad(3 * value, sources) for value in (total, (expected * part.weights[:3]).sum()))
     torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)

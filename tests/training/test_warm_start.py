@@ -1,11 +1,18 @@
 import shutil
+from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import seqrec_dist
+from seqrec_dist.collectives import Group
+from seqrec_dist.config import load_settings
+from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
+from seqrec_dist.storage import Location
+from seqrec_dist.training.batches import Batches
 from tests.support import TINY, assert_same_run, history_of, weights_of, write_log
 
 SIZE = ["model.dim=16", "model.heads=2", "model.max_len=6"]
@@ -56,3 +63,16 @@ def test_a_refit_trains_on_all_events_for_the_chosen_epochs_and_is_what_is_serve
         seqrec_dist.load(tmp_path / name).recommend([["i1"]])[0].scores for name in ("run", "all", "run/model")
     )
     assert served == refitted != chosen
+
+
+def test_targets_that_the_earlier_log_covers_weigh_less(trained, tmp_path):
+    log = pd.read_csv(trained / "log.csv")
+    newer = pd.DataFrame(
+        {"user_id": "new", "item_id": [f"i{n}" for n in range(9)], "timestamp": 2 * 10**9 + np.arange(9)}
+    )
+    pd.concat([log, newer]).to_csv(tmp_path / "log.csv", index=False)
+    seqrec_dist.fit(tmp_path / "log.csv", init_from=trained / "sasrec", max_steps=1, dir=tmp_path / "run")
+    dataset = Dataset.open(Location.parse(tmp_path / "run/data"))
+    batches = Batches(dataset, load_settings([str(tmp_path / "run/config.yaml")]), Group())
+    weights = [w for batch in batches.between(0, batches.steps_per_epoch) for w in batch.parts[0].weights.tolist() if w]
+    assert Counter(weights) == {1: 6, 0.25: dataset.manifest.train_events - dataset.manifest.users - 6}
