@@ -63,6 +63,11 @@ class Model(nn.Module, ABC):
     def keys(self, rows: Tensor) -> Tensor:
         """Each item's key, from its row alone: [items, table_width] -> [items, query_width]."""
 
+    @property
+    def alike_by_keys(self) -> bool:
+        """Whether the keys of `likeness` are the model's own."""
+        return True
+
     @abstractmethod
     def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Items as queries and as keys, whose inner product tells how alike two items are."""
@@ -81,6 +86,10 @@ class PointModel(Model):
     def keys(self, rows: Tensor) -> Tensor:
         rows = self._as_candidates(rows)
         return _scaled(rows, 1.0) if self.settings.temperature else rows
+
+    @property
+    def alike_by_keys(self) -> bool:
+        return self.settings.temperature > 0
 
     def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         unit = _scaled(self._as_candidates(rows), 1.0)

@@ -79,7 +79,8 @@ class Recommender:
         _check_length(k)
         numbers, model, table = self._known(items), self._scorer.model, self._scorer.table
         itself = Jagged(numbers, np.arange(len(numbers) + 1))
-        found, scores = top_k(_Likeness(model, table), model.likeness(table.weights[numbers])[0], k, itself)
+        scorer = self._scorer if model.alike_by_keys else _Likeness(model, table)
+        found, scores = top_k(scorer, model.likeness(table.weights[numbers])[0], k, itself)
         return [self._named(*row) for row in zip(found.tolist(), scores.tolist(), strict=True)]
 
     def attention(self, history: Sequence[Any]) -> dict[str, NDArray[np.float32]]:

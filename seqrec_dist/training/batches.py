@@ -50,8 +50,8 @@ class Batches:
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""
-        # With one CPU thread to compute on, a second would only take turns with it, which costs a twentieth of a step.
-        ahead = self._group.device.type != "cpu" or torch.get_num_threads() > 1
+        # A step that computes on one or two CPU threads is slower beside another thread, with which it takes turns.
+        ahead = self._group.device.type != "cpu" or torch.get_num_threads() > 2
         with closing(prefetch(self._bursts(first, stop)) if ahead else self._bursts(first, stop)) as bursts:
             for burst in bursts:
                 yield from burst

@@ -91,7 +91,7 @@ class Learner:
             touched, gradients, lr * train.table_lr_scale, verdict, self.average.follow if self.average else None
         )
         if train.weight_decay:
-            self._decay_rows(step, lr * train.table_lr_scale)
+            self._decay_rows(step, lr * train.table_lr_scale, verdict)
         if self.average:
             self.average.end_step(step, None if step % DENSE_EVERY else self.engine.weights())
         if verdict and scaled:
@@ -100,13 +100,14 @@ class Learner:
             self._harm += verdict.overflow if verdict else gradients.sum() * 0
         return sum(losses[1:], losses[0])
 
-    def _decay_rows(self, step: int, lr: float) -> None:
+    def _decay_rows(self, step: int, lr: float, verdict: Verdict | None) -> None:
         """Rows take turns, so each decays at the same rate however rarely it is touched, at a fixed cost per step."""
         train = self._train
         turns = -(-self.table.catalog // (_DECAYED_ROWS * train.batch_size))
         turns = max(min(turns, int(_LARGEST_DECAY / (train.lr * train.table_lr_scale * train.weight_decay))), 1)
         rows = slice((step - self.table.rows.start) % turns, None, turns)
-        change = self.table.weights[rows] * (max(1 - lr * train.weight_decay, 0) ** turns - 1)
+        share = max(1 - lr * train.weight_decay, 0) ** turns - 1
+        change = self.table.weights[rows] * (share * verdict.taken if verdict else share)
         self.table.weights[rows].add_(change)
         if self.average:
             self.average.follow(rows, change)

@@ -133,6 +133,7 @@ def test_fp16_recovers_after_overflows(workers, dataset):
 
 def decay_alone(group, dataset):
     arguments = [*TINY, "train.batch_size=1", "train.eps=1e30", "train.lr=0.01", "train.table_lr_scale=2"]
+    arguments += ["train.average_epochs=0"]
     return (
         learn(group, dataset, [*arguments, "train.weight_decay=0.5"], 12)[0]["table"]
         / learn(group, dataset, arguments, 0)[0]["table"]

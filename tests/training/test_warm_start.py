@@ -32,7 +32,7 @@ def test_known_items_keep_their_rows_and_new_ones_are_added(trained, workers, tm
     assert all(torch.equal(row, before[item]) for item, row in after.items() if item in before)
     torch.testing.assert_close(weights_of(tmp_path / "run") | {"table": 0}, weights_of(earlier) | {"table": 0})
     shutil.rmtree(earlier)
-    assert "Resumed at step 1" in workers.train(size, tmp_path / "run", *arguments, "train.epochs=2")
+    assert "after 1 full epochs" in workers.train(size, tmp_path / "run", *arguments, "train.epochs=2")
 
 
 def test_after_a_time_cut_only_targets_that_the_earlier_model_never_trained_on_validate(tmp_path):

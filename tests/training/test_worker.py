@@ -96,4 +96,4 @@ def batches_of(group, dataset, threads):
 
 def test_batches_built_ahead_on_a_thread_are_the_same_and_can_be_abandoned(workers, small_log):
     dataset = prepared(small_log)
-    assert workers.run(2, batches_of, dataset, 2) == workers.run(2, batches_of, dataset, 1)
+    assert workers.run(2, batches_of, dataset, 3) == workers.run(2, batches_of, dataset, 1)
