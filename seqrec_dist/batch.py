@@ -14,6 +14,7 @@ from seqrec_dist.jagged import Ints, Jagged, ranges
 
 # Attention over shorter rows is no cheaper on a CPU.
 _SHORTEST_ROW = 16
+_WORTH_A_SHELF = 48
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def _round_up(size: int, significant_bits: int) -> int:
 def _best_fit(lengths: Ints, longest_row: int, shortest_row: int) -> tuple[Ints, list[Shelf]]:
     """Each sequence's first slot: longest first, each into the fullest row that still has room.
 
-    A new shelf starts when sequences fit rows of half the length.
+    A new shelf starts when sequences fit rows of half the length, or of three quarters if that saves many columns.
     """
     order = np.argsort(-lengths, kind="stable")
     gaps: list[tuple[int, int]] = []  # (free slots, first free slot) of each row, sorted
@@ -140,7 +141,7 @@ def _best_fit(lengths: Ints, longest_row: int, shortest_row: int) -> tuple[Ints,
         if fit < len(gaps):
             free, slot = gaps.pop(fit)
         else:
-            if rows and max(size, shortest_row) <= length // 2:
+            if rows and max(size, shortest_row) <= max(length // 2, min(length - _WORTH_A_SHELF, length * 3 // 4)):
                 shelves.append(Shelf(first, rows, length))
                 first, rows, length = first + rows * length, 0, max(size, shortest_row)
             free, slot = length, first + rows * length

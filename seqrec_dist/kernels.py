@@ -98,3 +98,10 @@ def put_rows(table: Tensor, index: Tensor, rows: Tensor) -> None:
         table.numpy().view(row).put(index.numpy(), rows.numpy().view(row))
     else:
         table.index_copy_(0, index, rows)
+
+
+def zero_table(rows: int, width: int, device: torch.device) -> Tensor:
+    """NumPy asks Linux for huge pages, which makes reading scattered rows of a large table much cheaper."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty((rows, width), np.float32)).zero_()
+    return torch.zeros(rows, width, device=device)

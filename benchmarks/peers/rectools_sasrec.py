@@ -56,7 +56,7 @@ def main() -> None:
         seconds = np.diff(clock.ends).mean() * -(-len(lengths) // train["batch_size"])
     else:
         started = time.perf_counter()
-        model.recommend(np.arange(len(lengths)), dataset, k=10, filter_viewed=True)
+        model.recommend(np.arange(len(lengths)), dataset, k=10, filter_viewed=True, on_unsupported_targets="ignore")
         seconds = time.perf_counter() - started
     print(json.dumps({"seconds": seconds}))
 

@@ -66,7 +66,7 @@ class RowOptimizer(ABC):
     def __init__(self, table: ShardedTable, betas: tuple[float, float], eps: float, l2: float) -> None:
         self.betas, self.eps, self.l2 = betas, eps, l2
         self.steps = torch.zeros((), device=table.weights.device)
-        self.state = {"weights": table.weights, **self._moments(table.weights)}
+        self.state = {"weights": table.weights, **self._moments(table)}
 
     def step(
         self,
@@ -89,7 +89,7 @@ class RowOptimizer(ABC):
                 put_rows(tensor, touched, updated)
 
     @abstractmethod
-    def _moments(self, weights: Tensor) -> dict[str, Tensor]: ...
+    def _moments(self, table: ShardedTable) -> dict[str, Tensor]: ...
 
     @abstractmethod
     def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
@@ -97,8 +97,8 @@ class RowOptimizer(ABC):
 
 
 class RowAdam(RowOptimizer):
-    def _moments(self, weights: Tensor) -> dict[str, Tensor]:
-        return {"exp_avg": torch.zeros_like(weights), "exp_avg_sq": torch.zeros_like(weights)}
+    def _moments(self, table: ShardedTable) -> dict[str, Tensor]:
+        return {"exp_avg": table.zeros(), "exp_avg_sq": table.zeros()}
 
     def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
         weights, exp_avg, exp_avg_sq = rows
@@ -112,8 +112,8 @@ class RowWise(RowOptimizer):
     Each row counts its own updates for bias correction, since without momentum its first would be far too large.
     """
 
-    def _moments(self, weights: Tensor) -> dict[str, Tensor]:
-        return {"row_moments": weights.new_zeros(len(weights), 2)}
+    def _moments(self, table: ShardedTable) -> dict[str, Tensor]:
+        return {"row_moments": table.zeros(2)}
 
     def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
         weights, moments = rows

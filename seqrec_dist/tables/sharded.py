@@ -13,6 +13,7 @@ from seqrec_dist import randomness
 from seqrec_dist.batch import Tensors
 from seqrec_dist.collectives import Group
 from seqrec_dist.jagged import Ints, distinct_places
+from seqrec_dist.kernels import zero_table
 
 # Rows are drawn in blocks with a seed each, so that a shard needs no other shard's numbers.
 _SEEDED_ROWS = 4096
@@ -84,7 +85,11 @@ class ShardedTable:
     def __init__(self, catalog: int, width: int, group: Group) -> None:
         self.catalog, self.width, self.group = catalog, width, group
         self.rows = shard_range(catalog, group)
-        self.weights = torch.empty(len(self.rows), width, device=group.device)
+        self.weights = self.zeros()
+
+    def zeros(self, width: int | None = None) -> Tensor:
+        """A matrix with a row for each of this shard's."""
+        return zero_table(len(self.rows), width or self.width, self.group.device)
 
     def initialise(self, seed: int) -> None:
         """Glorot-uniform entries that depend on the seed and the row only."""

@@ -28,7 +28,7 @@ class Average:
     def __init__(self, table: ShardedTable, dense: dict[str, Tensor], horizon: float) -> None:
         self._table, self._horizon = table, horizon
         self.dense = {name: weight.clone() for name, weight in dense.items()}
-        self.lag = torch.zeros_like(table.weights)
+        self.lag = table.zeros()
         self.scale = np.ones(())
 
     def follow(self, rows: Tensor | slice, change: Tensor) -> None:

@@ -15,6 +15,10 @@ class DenseAdam(torch.optim.AdamW):
     # Set before each step: from the gradients to the learning rate and the verdict.
     ruling: Callable[[list[Tensor]], tuple[float, Verdict | None]]
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for weight in self.param_groups[0]["params"]:
+            weight.grad = None
+
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         weights = [weight for weight in group["params"] if weight.grad is not None]

@@ -65,6 +65,7 @@ class Engine:
         }
         self._engine = self._deepspeed.initialize(model=objective, optimizer=self._adam, config=config)[0]
         self._engine.enable_backward_allreduce = group.size > 1 or train.zero_stage > 0
+        self._engine.zero_grad = self._adam.zero_grad  # its own walks all modules in each step
 
     def backward(self, weight: Tensor | float, rows: Tensor, part: MicroBatch, shard: Tensor | None) -> Tensor:
         """Adds the gradients of `weight` times the part's loss, and returns the loss. Dense ones are averaged."""
