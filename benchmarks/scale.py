@@ -78,7 +78,13 @@ def main() -> None:
             f"Each worker's half of the table and its moments takes {events // 10 * 64 * 12 / 2e9:.2f} GB.", flush=True
         )
         for steps in (200, 400):
-            settings = [f"data.path={dataset}", f"run.dir={run}", "model.dim=64", f"train.max_steps={steps}"]
+            settings = [
+                f"data.path={dataset}",
+                f"run.dir={run}",
+                "model.dim=64",
+                "train.batch_size=128",
+                f"train.max_steps={steps}",
+            ]
             measure("train", *settings, "cluster.workers=2", "eval.max_users=1000")
 
 

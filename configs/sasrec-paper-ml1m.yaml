@@ -10,7 +10,7 @@ model:
 loss:
   name: bce  # with its default of one negative per position
 train:
-  epochs: 200
+  epochs: 400  # the paper stops near 200, where validation still rises
   patience: 40
   batch_size: 128
   lr: 0.001

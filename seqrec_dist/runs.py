@@ -205,20 +205,22 @@ def _check_warm_start(settings: Settings, saved: SavedModel, dataset: Dataset) -
     return moments.iso_date(origin.train_until // 1000)
 
 
+def evaluated_users(settings: Settings, dataset: Dataset) -> int | None:
+    """The default of `eval.max_users`: a validation may cost about as much as the training before it."""
+    manifest, trained, train, max_len = dataset.manifest, dataset.users("train"), settings.train, settings.model.max_len
+    targets = manifest.train_events - manifest.users
+    targets = min(targets, targets if train.windows else trained * max_len)
+    if train.max_steps:
+        targets = min(targets, train.max_steps * train.batch_size * min(-(-targets // trained), max_len))
+    affordable = max(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
+    return affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
+
+
 def _resolve(settings: Settings, dataset: Dataset, trained_until: str | None) -> dict[str, Any]:
     """The evaluation settings whose defaults depend on the data."""
-    manifest, users, exclude_seen = dataset.manifest, settings.eval.max_users, settings.eval.exclude_seen
-    if users is None:
-        # A validation may cost about as much as the training before it.
-        trained, train, max_len = dataset.users("train"), settings.train, settings.model.max_len
-        targets = manifest.train_events - manifest.users
-        targets = min(targets, targets if train.windows else trained * max_len)
-        if train.max_steps:
-            targets = min(targets, train.max_steps * train.batch_size * min(-(-targets // trained), max_len))
-        affordable = max(max(targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
-        users = affordable if affordable < max(dataset.users("valid"), dataset.users("test")) else None
+    exclude_seen = settings.eval.exclude_seen
     return {
         "eval.valid_after": settings.eval.valid_after or trained_until,
-        "eval.max_users": users,
-        "eval.exclude_seen": manifest.repeat_share < _REPEATS if exclude_seen is None else exclude_seen,
+        "eval.max_users": settings.eval.max_users or evaluated_users(settings, dataset),
+        "eval.exclude_seen": dataset.manifest.repeat_share < _REPEATS if exclude_seen is None else exclude_seen,
     }

@@ -1,16 +1,18 @@
-"""One trial of a search: a run of its own that ends at validation, and never looks at the test split."""
+"""The trials of a search: each is a run of its own that ends at validation, and never looks at the test split."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqrec_dist.config import Given, given_settings
+from seqrec_dist.config import Given, Settings, given_settings
+from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.task import Task
 from seqrec_dist.ranking.settings import EvalSettings
 from seqrec_dist.report.events import EpochEnd, Event
-from seqrec_dist.runs import open_run
+from seqrec_dist.runs import evaluated_users, open_run
 from seqrec_dist.storage import Location
 from seqrec_dist.training.job import RunFolder
 from seqrec_dist.tuning.space import Point
@@ -42,6 +44,7 @@ class Trial:
             report(epoch, max(value for earlier, value in curve.items() if earlier <= epoch))
         if self.ended:
             return
+        self._end.remove()
         own = self.point | {"run.dir": str(self.folder.root)}
         try:
             with open_run([*self.given, *given_settings([], own)], lambda _: None) as run:
@@ -61,15 +64,34 @@ class Trial:
 
     @property
     def ended(self) -> bool:
-        return self._end.is_file()
+        """One that failed has not, so that the same command tries it again once the cause is gone."""
+        return self._end.is_file() and not self._end.read_json()["error"]
 
     def end(self) -> None:
-        if not self.ended:
+        if not self._end.is_file():
             self._end.write_json({"error": None})
-        self.folder.checkpoints.remove()
+        if self.ended:
+            self.folder.checkpoints.remove()
 
     def outcome(self) -> dict[str, Any]:
         curve, error = self.curve(), self._end.read_json()["error"]
         best = None if error or not curve else max(curve, key=curve.__getitem__)
         value = None if best is None else curve[best]
         return {"settings": self.point, "value": value, "epoch": best, "epochs": max(curve, default=0), "error": error}
+
+
+def plan_trials(points: list[Point], given: Given, settings: Settings, dataset: Dataset, root: Location) -> list[Trial]:
+    """A trial is named by what it trains, so it is found again when the space grows, and never taken for another."""
+    own = {
+        "data.path": str(dataset.folder),
+        "train.refit": False,
+        # Workers start in another folder, so the path is made whole.
+        "train.init_from": settings.train.init_from and str(Location.parse(settings.train.init_from)),
+        # All trials validate on the same users.
+        "eval.max_users": settings.eval.max_users or evaluated_users(settings, dataset) or dataset.manifest.users,
+    }
+    shared = [*(pair for pair in given if not pair[0].startswith("data.")), *given_settings([], own)]
+    training = {key: value for key, value in shared if not key.startswith(("cluster.", "checkpoint.", "data."))}
+    contents = (json.dumps([dataset.manifest.fingerprint, training | point], sort_keys=True) for point in points)
+    folders = [RunFolder(root / hashlib.sha256(content.encode()).hexdigest()[:12]) for content in contents]
+    return [Trial(point, shared, settings.eval, folder) for point, folder in zip(points, folders, strict=True)]

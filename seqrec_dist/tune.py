@@ -1,7 +1,5 @@
 """`python -m seqrec_dist.tune [RECIPE] tune.space.KEY=[...] [key=value ...]`"""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +47,7 @@ def _search(settings: Settings, given: Given, chosen: list[dict[str, Any]], tabl
     from seqrec_dist.storage import Location
     from seqrec_dist.training.job import RunFolder
     from seqrec_dist.training.lease import hold_lease
-    from seqrec_dist.trials import Trial
+    from seqrec_dist.trials import plan_trials
 
     say = Terminal().say
     data = find_data(settings, table, say)
@@ -64,23 +62,12 @@ def _search(settings: Settings, given: Given, chosen: list[dict[str, Any]], tabl
     say(f"Search: {root}")
 
     with hold_lease(folder.leases, say):
-        index.write_json({"format_version": FORMAT_VERSION, "trials": []})
+        if not index.is_file():
+            index.write_json({"format_version": FORMAT_VERSION, "trials": []})
         dataset = dataset_in(folder, data, settings, say)
         if not dataset.users("valid"):
             raise UserError("The log has no validation targets, so there is nothing to choose by.")
-        # Workers start in another folder, so paths are made whole.
-        earlier = settings.train.init_from and str(Location.parse(settings.train.init_from))
-        own = given_settings([], {"data.path": str(dataset.folder), "train.init_from": earlier, "train.refit": False})
-        shared = [*(pair for pair in given if not pair[0].startswith("data.")), *own]
-        trials = [
-            Trial(
-                point,
-                shared,
-                settings.eval,
-                RunFolder(root / "trials" / _name(shared, point, dataset.manifest.fingerprint)),
-            )
-            for point in chosen
-        ]
+        trials = plan_trials(chosen, given, settings, dataset, root / "trials")
         measure, done = f"{settings.eval.protocols[0]} {settings.eval.metric}", sum(trial.ended for trial in trials)
         say(f"{len(trials)} trials, of which {done} have ended. They are compared by validation {measure}.")
         if done < len(trials):
@@ -96,16 +83,6 @@ def _search(settings: Settings, given: Given, chosen: list[dict[str, Any]], tabl
     out.write(recipe_yaml([*given, *outcomes[0]["settings"].items()], path))
     say(f"Best: {_describe(outcomes[0])}\nTrain and test it with: python -m seqrec_dist.train {out}")
     return Search(str(root), str(out), outcomes)
-
-
-def _name(shared: Given, point: dict[str, Any], dataset: str) -> str:
-    """Named by what it trains, a trial is found again when the space grows, and never mistaken for another."""
-    training = {
-        key: value
-        for key, value in [*shared, *point.items()]
-        if not key.startswith(("cluster.", "checkpoint.", "data."))
-    }
-    return hashlib.sha256(json.dumps([dataset, training], sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _end(trial: "Trial") -> None:

@@ -67,11 +67,12 @@ def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_re
         first.send_signal(signal.SIGINT)
         output, _ = first.communicate()
     assert first.returncode == 75, output
-    kept = {file: file.with_name("history.jsonl").stat().st_mtime_ns for file in tmp_path.glob("trials/*/ended.json")}
+    ended = [file for file in tmp_path.glob("trials/*/ended.json") if "null" in file.read_text()]
+    kept = {file: file.stat().st_mtime_ns for file in (end.with_name("history.jsonl") for end in ended)}
 
     done = run_command(*arguments, verb="tune")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert kept == {file: file.with_name("history.jsonl").stat().st_mtime_ns for file in kept}
+    assert kept == {file: file.stat().st_mtime_ns for file in kept} != {}
     best, *poor, diverged = json.loads((tmp_path / "search.json").read_text())["trials"]
     assert (best["settings"], best["epochs"]) == ({"train.lr": 0.02}, 8)
     assert max(trial["epochs"] for trial in poor) < 8
