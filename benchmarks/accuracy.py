@@ -42,9 +42,7 @@ ROWS = {
 }
 # DT4SR's two towers together are as wide as this SASRec, which has its own paper's loss.
 RIVALS = {"dt4sr": PAPER_DT4SR, "sasrec": f"{PAPER_DT4SR} model.name=sasrec model.dim=64 loss.name=bce"}
-DUELS = {
-    f"{m}-{log}": Row(log, RIVALS[m], "sampled1000", seeds=1) for log in ("beauty", "toys", "games") for m in RIVALS
-}
+DUELS = {f"{m}-{log}": Row(log, RIVALS[m], "sampled1000") for log in ("beauty", "toys", "games") for m in RIVALS}
 
 
 def train(row: Row, seed: int, run: Path, logs: Path | None) -> None:
@@ -86,9 +84,9 @@ def duels(runs: Path) -> list[str]:
         if found := finished(runs, name):
             cells = [figure([run["test"][row.protocol][m] for run in found]) for m in ("hr@1", "hr@5", "ndcg@5", "mrr")]
             for by in ("by_user_events", "by_target_events"):
-                cohorts = [run["analyses"][by]["model"][row.protocol] for run in found]
+                cohorts = [run["analyses"][by]["model"] for run in found]
                 label = next(label for label in cohorts[0] if label != "0")
-                cells.append(f"{figure([some[label]['hr@5'] for some in cohorts])} ({label})")
+                cells.append(f"{figure([some[label][row.protocol]['hr@5'] for some in cohorts])} ({label})")
             lines.append("| " + " | ".join([row.log, name.partition("-")[0], str(len(found)), *cells]) + " |")
     return lines
 

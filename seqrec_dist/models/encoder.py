@@ -35,7 +35,10 @@ class Encoder(nn.Module):
     def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None, tiling: Tiling | None = None) -> Tensor:
         """The fp32 state in each slot, or only `at` some: [slots, table_width] -> [slots, width]."""
         x = rows if rows.shape[1] == self.width else rows[:, : self.width]
-        x = torch.add(self.positions(packing.positions), x, alpha=self.scale) if self.positions else x * self.scale
+        if self.positions:
+            x = self.positions.weight.index_select(0, packing.positions).add(x, alpha=self.scale)
+        else:
+            x = x * self.scale
         x = self.dropout(x)
         whole = len(self.blocks) if at is None else len(self.blocks) - 1
         if whole > 0:

@@ -1,6 +1,7 @@
 """A model and a loss as one module: from fetched rows to the summed loss."""
 
 import pkgutil
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class Objective(nn.Module):
             rows = F.pad(rows, (0, 0, 0, 1))
         # One lookup has one gradient, where three would each fill a table with zeros.
         inputs, candidates = rows.index_select(0, part.lookups).split([slots, len(part.lookups) - slots])
-        with torch.autocast(rows.device.type, self.dtype if mixed else None, enabled=mixed):
+        with torch.autocast(rows.device.type, self.dtype) if mixed else nullcontext():
             queries = self.model(inputs, part.packing)
         keys = self.model.keys(candidates)
         if shard is None and part.offsets is None:

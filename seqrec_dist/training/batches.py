@@ -21,7 +21,7 @@ from seqrec_dist.objectives.shared import SharedSampler
 from seqrec_dist.tables.sharded import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
-_BURST = 8
+_BURST = 16
 # One sequence in this many trains without its times, so that the model also serves histories that come without.
 _TIMELESS = 8
 

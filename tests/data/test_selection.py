@@ -129,7 +129,7 @@ def test_a_split_or_core_that_cannot_work_is_refused(small_log, arguments, messa
 def test_with_no_split_and_windows_every_event_trains(workers, tmp_path):
     log = write_log(tmp_path / "log.csv", [range(40), range(7), range(2)])
     workers.train(
-        2, tmp_path / "run", f"data.path={log}", "data.split=none", "train.windows=true", "loss.name=bce", *TINY
+        2, tmp_path / "run", f"data.path={log}", *TINY, "data.split=none", "train.windows=true", "loss.name=bce"
     )
     assert [(record["targets"], record["valid"]) for record in history_of(tmp_path / "run")] == [(39 + 6 + 1, {})] * 2
 
