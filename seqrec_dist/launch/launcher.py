@@ -21,7 +21,7 @@ def launch(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], 
         if cluster.workers or in_process.gpu_count(cluster) <= 1:
             return in_process.run(task, cluster, show, stoppable)
 
-    with connect(cluster, in_reach):
+    with connect(cluster.fewest_cpus):
         from seqrec_dist.launch.ray_driver import supervise
 
         return supervise(task, cluster, show, stoppable, can_grow=in_reach)

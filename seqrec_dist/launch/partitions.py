@@ -7,7 +7,6 @@ from typing import Any
 
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_in_reach, connect, usable_cores
-from seqrec_dist.launch.settings import ClusterSettings
 
 # Inputs and results pass through this process, so only so many are under way.
 _MOST_LOCAL, _MOST_ON_RAY = 8, 32
@@ -16,7 +15,7 @@ _MOST_LOCAL, _MOST_ON_RAY = 8, 32
 def run_tasks(function: Callable[[Any], Any], inputs: Iterable[Any], say: Callable[[str], None]) -> Iterator[Any]:
     """The results, in the order of the inputs."""
     if cluster_in_reach():
-        with connect(ClusterSettings(), in_reach=True):
+        with connect():
             import ray
 
             if cores := min(int(ray.cluster_resources().get("CPU", 0)), _MOST_ON_RAY):

@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from seqrec_dist.errors import UserError
-from seqrec_dist.launch.settings import ClusterSettings
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PRIVATE = {
@@ -43,8 +42,9 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def connect(cluster: ClusterSettings, in_reach: bool) -> Iterator[None]:
-    """A connection that the caller made beforehand is used and left open."""
+def connect(fewest_cpus: int = 1) -> Iterator[None]:
+    """A connection that the caller made beforehand is used and left open. A private cluster has `fewest_cpus`."""
+    in_reach = cluster_in_reach()
     with ExitStack() as cleanup:
         if not in_reach:
             cleanup.enter_context(environment(**_PRIVATE))
@@ -59,7 +59,7 @@ def connect(cluster: ClusterSettings, in_reach: bool) -> Iterator[None]:
                 if in_reach:
                     _join(ray, os.environ["RAY_ADDRESS"])
                 else:
-                    _start(ray, cluster, home)
+                    _start(ray, max(usable_cores(), fewest_cpus), home)
         yield
 
 
@@ -74,14 +74,14 @@ def _join(ray: Any, address: str) -> None:
         raise UserError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
 
 
-def _start(ray: Any, cluster: ClusterSettings, home: Path) -> None:
+def _start(ray: Any, cpus: int, home: Path) -> None:
     # Even with usage statistics off, a head asks cloud metadata addresses who its provider is, unless its home folder
     # has this file. It gets a home of its own, so that nothing is left in the user's.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     with environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase(), **{_REAL_HOME: str(Path.home())}):
         ray.init(
             "local",
-            num_cpus=max(usable_cores(), (cluster.workers or 1) * (cluster.threads or 1)),
+            num_cpus=cpus,
             include_dashboard=False,
             object_store_memory=100 << 20,  # workers exchange nothing through it
             **_QUIET,

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 from seqrec_dist.errors import UserError
-from seqrec_dist.launch.ray_connection import cluster_in_reach, connect, environment, restore_home
+from seqrec_dist.launch.ray_connection import connect, environment, restore_home
 from seqrec_dist.launch.settings import ClusterSettings
 
 # Trials keep their own files, and the caller shows their progress.
@@ -22,7 +22,7 @@ def search(
     trials: Sequence[Runnable], cluster: ClusterSettings, grace_epochs: int, ended: Callable[[int], None]
 ) -> None:
     """Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it."""
-    with connect(cluster, cluster_in_reach()), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
+    with connect(cluster.fewest_cpus), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
         import ray
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler

@@ -26,6 +26,10 @@ class ClusterSettings:
         600.0, "How long a worker waits for a silent peer before all are restarted.", above=0, free=True
     )
 
+    @property
+    def fewest_cpus(self) -> int:
+        return (self.workers or 1) * (self.threads or 1)
+
     def check(self) -> None:
         if self.workers and self.min_workers and self.min_workers > self.workers:
             raise UserError(f"cluster.min_workers={self.min_workers} exceeds cluster.workers={self.workers}.")
