@@ -1,4 +1,4 @@
-"""Trains every row of the table in docs/accuracy.md, and writes the table there.
+"""Trains every row of the tables in docs/accuracy.md, and writes the tables there.
 
     python benchmarks/accuracy.py RUNS [--logs FOLDER] [--only ROW ...] [--seeds N ...] [--no-training]
 
@@ -42,7 +42,14 @@ ROWS = {
 }
 # DT4SR's two towers together are as wide as this SASRec, which has its own paper's loss.
 RIVALS = {"dt4sr": PAPER_DT4SR, "sasrec": f"{PAPER_DT4SR} model.name=sasrec model.dim=64 loss.name=bce"}
-DUELS = {f"{m}-{log}": Row(log, RIVALS[m], "sampled1000") for log in ("beauty", "toys", "games") for m in RIVALS}
+DUELS = {
+    f"{model}-{log}": Row(log, RIVALS[model], "sampled1000", seeds=seeds)
+    for log, seeds in {"beauty": 3, "toys": 3, "games": 1}.items()
+    for model in RIVALS
+}
+CHANGES = ["loss.negatives=128", "model.dim=64", "train.average_epochs=0", "model.name=hstu", "model.name=dt4sr"]
+ABLATIONS = {change: Row("beauty", change, "full", seeds=1) for change in CHANGES}
+ALL = ROWS | DUELS | ABLATIONS
 
 
 def train(row: Row, seed: int, run: Path, logs: Path | None) -> None:
@@ -91,20 +98,29 @@ def duels(runs: Path) -> list[str]:
     return lines
 
 
+def ablations(runs: Path) -> list[str]:
+    lines = ["| change | validation HR@10 | validation NDCG@10 |", "| --- " * 3 + "|"]
+    for label, name in {"none": "default-beauty", **{f"`{change}`": change for change in ABLATIONS}}.items():
+        for run in finished(runs, name)[:1]:
+            cells = [figure([run["valid"]["full"][metric]]) for metric in ("hr@10", "ndcg@10")]
+            lines.append("| " + " | ".join([label, *cells]) + " |")
+    return lines
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--logs", type=Path)
-    parser.add_argument("--only", nargs="+", choices=ROWS | DUELS, default=list(ROWS | DUELS))
+    parser.add_argument("--only", nargs="+", choices=ALL, default=list(ALL))
     parser.add_argument("--seeds", nargs="+", type=int, help="default: the row's own number of seeds, from 0")
     parser.add_argument("--no-training", action="store_true", help="only write the tables, from the finished runs")
     options = parser.parse_args()
     for name in [] if options.no_training else options.only:
-        row = (ROWS | DUELS)[name]
+        row = ALL[name]
         for seed in options.seeds or range(row.seeds):
             train(row, seed, options.runs / f"{name}-seed{seed}", options.logs)
     page = PAGE.read_text()
-    for marker, table in (("results", results), ("duels", duels)):
+    for marker, table in (("results", results), ("duels", duels), ("ablations", ablations)):
         block = "\n".join([f"<!-- {marker} -->", *table(options.runs), f"<!-- end of {marker} -->"])
         page = re.sub(rf"<!-- {marker} -->.*<!-- end of {marker} -->", block, page, flags=re.DOTALL)
     PAGE.write_text(page)

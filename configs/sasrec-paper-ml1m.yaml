@@ -11,7 +11,7 @@ loss:
   name: bce  # with its default of one negative per position
 train:
   epochs: 400  # the paper stops near 200, where validation still rises
-  patience: 40
+  patience: 0  # it rises so slowly that noise would stop it early
   batch_size: 128
   lr: 0.001
   table_lr_scale: 1
