@@ -47,9 +47,7 @@ DUELS = {
     for log, seeds in {"beauty": 3, "toys": 3, "games": 1}.items()
     for model in RIVALS
 }
-CHANGES = ["loss.negatives=128", "model.dim=64", "train.average_epochs=0", "model.name=hstu", "model.name=dt4sr"]
-ABLATIONS = {change: Row("beauty", change, "full", seeds=1) for change in CHANGES}
-ALL = ROWS | DUELS | ABLATIONS
+ALL = ROWS | DUELS
 
 
 def train(row: Row, seed: int, run: Path, logs: Path | None) -> None:
@@ -98,15 +96,6 @@ def duels(runs: Path) -> list[str]:
     return lines
 
 
-def ablations(runs: Path) -> list[str]:
-    lines = ["| change | validation HR@10 | validation NDCG@10 |", "| --- " * 3 + "|"]
-    for label, name in {"none": "default-beauty", **{f"`{change}`": change for change in ABLATIONS}}.items():
-        for run in finished(runs, name)[:1]:
-            cells = [figure([run["valid"]["full"][metric]]) for metric in ("hr@10", "ndcg@10")]
-            lines.append("| " + " | ".join([label, *cells]) + " |")
-    return lines
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path)
@@ -120,7 +109,7 @@ def main() -> None:
         for seed in options.seeds or range(row.seeds):
             train(row, seed, options.runs / f"{name}-seed{seed}", options.logs)
     page = PAGE.read_text()
-    for marker, table in (("results", results), ("duels", duels), ("ablations", ablations)):
+    for marker, table in (("results", results), ("duels", duels)):
         block = "\n".join([f"<!-- {marker} -->", *table(options.runs), f"<!-- end of {marker} -->"])
         page = re.sub(rf"<!-- {marker} -->.*<!-- end of {marker} -->", block, page, flags=re.DOTALL)
     PAGE.write_text(page)

@@ -21,6 +21,11 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray listen on loopback only, on every system
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_worker_niceness": "0",  # at Ray's default of 15, any other busy process starves the workers
+    # With no dashboard nothing reads these, and collecting them takes time from the workers' cores.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "RAY_event_stats": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, since Ray remembers the first that it reads
 }
