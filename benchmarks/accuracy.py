@@ -42,11 +42,7 @@ ROWS = {
 }
 # DT4SR's two towers together are as wide as this SASRec, which has its own paper's loss.
 RIVALS = {"dt4sr": PAPER_DT4SR, "sasrec": f"{PAPER_DT4SR} model.name=sasrec model.dim=64 loss.name=bce"}
-DUELS = {
-    f"{model}-{log}": Row(log, RIVALS[model], "sampled1000", seeds=seeds)
-    for log, seeds in {"beauty": 3, "toys": 3, "games": 1}.items()
-    for model in RIVALS
-}
+DUELS = {f"{m}-{log}": Row(log, RIVALS[m], "sampled1000") for log in ("beauty", "toys", "games") for m in RIVALS}
 ALL = ROWS | DUELS
 
 
@@ -96,6 +92,13 @@ def duels(runs: Path) -> list[str]:
     return lines
 
 
+def rewritten(page: str, marker: str, lines: list[str]) -> str:
+    """A line replaces the one with the same first two cells. Rows that were not trained here stay as they are."""
+    before, old, after = re.split(rf"(?<=<!-- {marker} -->\n)|(?=<!-- end of {marker} -->)", page)
+    rows = {tuple(line.split(" | ")[:2]): line for line in [*old.splitlines(), *lines]}
+    return before + "\n".join(rows.values()) + "\n" + after
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path)
@@ -110,8 +113,7 @@ def main() -> None:
             train(row, seed, options.runs / f"{name}-seed{seed}", options.logs)
     page = PAGE.read_text()
     for marker, table in (("results", results), ("duels", duels)):
-        block = "\n".join([f"<!-- {marker} -->", *table(options.runs), f"<!-- end of {marker} -->"])
-        page = re.sub(rf"<!-- {marker} -->.*<!-- end of {marker} -->", block, page, flags=re.DOTALL)
+        page = rewritten(page, marker, table(options.runs))
     PAGE.write_text(page)
 
 

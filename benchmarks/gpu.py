@@ -63,6 +63,7 @@ class Device:
 def step_checks(device: Device, cpu: Device, stages: tuple[int, ...]) -> Iterator[tuple[str, bool]]:
     # With this epsilon Adam's update is proportional to the gradient, so that a wrong scale shows.
     step = ("model.dropout=0", "train.eps=1", "train.clip=0.1", "train.max_steps=1", "train.precision=fp32")
+    step += ("eval.protocols=[full]",)
     for recipe in ("sasrec-paper", "dt4sr-paper"):
         start, expected = (cpu.run(recipe, *step, f"train.lr={lr}") for lr in (1e-30, 1))
         for stage in stages:
@@ -78,6 +79,7 @@ def step_checks(device: Device, cpu: Device, stages: tuple[int, ...]) -> Iterato
 def precision_checks(device: Device, models: tuple[str, ...], epochs: int) -> Iterator[tuple[str, bool]]:
     for model in models:
         settings = (f"model.name={model}", "model.dim=32", "model.layers=1", "train.lr=0.005", f"train.epochs={epochs}")
+        settings += ("train.batch_size=64", f"eval.every_epochs={epochs}")
         exact = device.run(*settings, "train.precision=fp32").history[-1]["loss"]
         for precision in ("bf16", "fp16"):
             got = device.run(*settings, f"train.precision={precision}")
