@@ -131,14 +131,14 @@ class _Supervisor:
         self.result: Any = None
 
     def run_at_size(self, size: int) -> bool:
-        """Tells whether the run is finished. If not, the cluster has changed and another size fits it better."""
+        """Tells whether the run is finished. If not, another size fits the cluster better, or Ray Train is stuck."""
         plan = self._plan
         self._show(Note(f"Starting {size} worker{'s' * (size > 1)} on Ray"))
         with ExitStack() as cleanup:
             coordinator = _start_coordinator()
             cleanup.callback(ray.kill, coordinator)
             fitting = coordinator.fit.remote(self._task, self._cluster, size, plan.resources)
-            fitted, growing, demand = time.monotonic(), False, None
+            fitted, growing, demand, ran = time.monotonic(), False, None, False
             while True:
                 done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
                 messages, running = ray.get(coordinator.collect.remote(self._stop.is_set() or growing))
@@ -150,11 +150,15 @@ class _Supervisor:
                     ray.get(fitting)
                     return True
                 if not running:
+                    if ran and self._overdue and plan.room() >= size:  # Ray Train's own restart can stall for good
+                        self._handle(Failure("they went silent, and Ray Train did not bring them back"))
+                        self._idle_since = time.monotonic()
+                        return False
                     self._wait_for_workers()
                     if plan.size() != size:
                         return False
                     continue
-                self._idle_since, self._said = time.monotonic(), set()
+                self._idle_since, self._said, ran = time.monotonic(), set(), True
                 if size < plan.most:
                     if demand is None:  # an autoscaler adds nodes for a request that waits
                         demand = ray.util.placement_group([plan.resources] * (plan.most - size))
@@ -180,18 +184,21 @@ class _Supervisor:
             self._furthest, self._restarts = message.step, 0
         self._show(message)
 
+    @property
+    def _overdue(self) -> bool:
+        return time.monotonic() - self._idle_since > self._cluster.wait_seconds
+
     def _wait_for_workers(self) -> None:
         if self._stop.is_set():
             raise Stopped("Stopped while no worker was running. The same command carries on.")
-        overdue = time.monotonic() - self._idle_since > self._cluster.wait_seconds
         if self._plan.room() < self._plan.fewest:
-            if overdue:
+            if self._overdue:
                 raise UserError(
                     f"{_shortage(self._plan)} Add nodes, lower cluster.workers or cluster.min_workers, or raise "
                     "cluster.wait_seconds to give an autoscaler time."
                 )
             text = f"{_shortage(self._plan)} Waiting up to {self._cluster.wait_seconds:g} s for nodes."
-        elif overdue:
+        elif self._overdue:
             text = "Still waiting for workers: other jobs hold the cluster's resources, or nodes are setting up."
         else:
             return

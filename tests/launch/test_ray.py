@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,7 +31,8 @@ def family(pid):
 @contextmanager
 def running(arguments, environment=None):
     """Ends the process and its children, by id, if the test did not see it to its end."""
-    with subprocess.Popen(arguments, env=environment, stdout=-1, stderr=subprocess.STDOUT, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit ignoring it
+    with subprocess.Popen(arguments, env=environment, stdout=-1, stderr=-2, text=True, preexec_fn=heed) as process:
         try:
             yield process
         finally:
@@ -113,10 +115,27 @@ def test_killed_hung_and_terminated_workers_are_restarted(head, workers, argumen
             fresh[-1].send_signal(number)
         output, _ = driver.communicate()
     assert driver.returncode == 0, output
-    assert output.count("Restarting the workers") == 3
+    assert output.count("Restarting the workers") >= 3
     assert "got SIGTERM" in output
     workers.train(2, tmp_path / "whole", *arguments)
     assert_same_run(run, tmp_path / "whole")
+
+
+def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head, arguments, tmp_path):
+    arguments += [f"run.dir={tmp_path}", "train.epochs=100000", "checkpoint.every_steps=3", "cluster.wait_seconds=3"]
+    with running(command(*arguments, "cluster.workers=1"), head.environment) as driver:
+        wait_until(lambda: newest_step(tmp_path), driver)
+        (worker,) = head.workers()
+        for member in family(head.process.pid):
+            with suppress(psutil.NoSuchProcess):
+                if " ".join(member.cmdline()).startswith("ray::TrainController"):
+                    member.suspend()
+        worker.kill()
+        assert any("Ray Train did not bring them back" in line for line in driver.stdout)
+        assert any("Resumed at step" in line for line in driver.stdout)
+        driver.terminate()
+        driver.communicate()
+    assert driver.returncode == 75
 
 
 def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):
