@@ -20,7 +20,10 @@ class ClusterSettings:
         3, "How often failed workers are restarted in a row without getting any further.", at_least=0, free=True
     )
     wait_seconds: float = option(
-        60.0, "How long to wait for a cluster that lacks the resources for the workers.", above=0, free=True
+        60.0,
+        "How long to wait for a cluster that lacks resources, or for Ray to restart the workers.",
+        above=0,
+        free=True,
     )
     timeout_seconds: float = option(
         600.0, "How long a worker waits for a silent peer before all are restarted.", above=0, free=True

@@ -46,10 +46,13 @@ class Head:
         self.process, self.environment, self.dashboard = process, environment, dashboard
 
     def workers(self):
+        return self.actors("RayTrainWorker")
+
+    def actors(self, name):
         found = []
         for member in family(self.process.pid):
             with suppress(psutil.NoSuchProcess):
-                found += [member] * " ".join(member.cmdline()).startswith("ray::RayTrainWorker")
+                found += [member] * " ".join(member.cmdline()).startswith(f"ray::{name}")
         return found
 
 
@@ -115,7 +118,7 @@ def test_killed_hung_and_terminated_workers_are_restarted(head, workers, argumen
             fresh[-1].send_signal(number)
         output, _ = driver.communicate()
     assert driver.returncode == 0, output
-    assert output.count("Restarting the workers") >= 3
+    assert output.count("Restarting the workers") == 3
     assert "got SIGTERM" in output
     workers.train(2, tmp_path / "whole", *arguments)
     assert_same_run(run, tmp_path / "whole")
@@ -126,10 +129,8 @@ def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head
     with running(command(*arguments, "cluster.workers=1"), head.environment) as driver:
         wait_until(lambda: newest_step(tmp_path), driver)
         (worker,) = head.workers()
-        for member in family(head.process.pid):
-            with suppress(psutil.NoSuchProcess):
-                if " ".join(member.cmdline()).startswith("ray::TrainController"):
-                    member.suspend()
+        for controller in head.actors("TrainController"):
+            controller.suspend()
         worker.kill()
         assert any("Ray Train did not bring them back" in line for line in driver.stdout)
         assert any("Resumed at step" in line for line in driver.stdout)
