@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from rich import box
 from rich.console import Console
+from rich.control import Control
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
@@ -83,6 +84,8 @@ class Terminal:
                 status=status,
                 refresh=True,
             )
+            # At the end of the line, the echo of Ctrl-C would wrap and leave this bar behind.
+            self._console.control(Control.move_to_column(0))
         elif now - self._last_line > _QUIET_SECONDS:
             self.say(f"epoch {tick.epoch}  step {tick.step:,} of {tick.last_step:,}  {status.replace('≤', 'up to ')}")
 
