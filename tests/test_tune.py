@@ -72,6 +72,7 @@ def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_re
 
     done = run_command(*arguments, verb="tune")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "View detailed results" not in done.stdout, "Ray's own folder is gone by then"
     assert kept == {file: file.stat().st_mtime_ns for file in kept} != {}
     best, *poor, diverged = json.loads((tmp_path / "search.json").read_text())["trials"]
     assert (best["settings"], best["epochs"]) == ({"train.lr": 0.02}, 8)

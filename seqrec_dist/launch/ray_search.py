@@ -10,7 +10,11 @@ from seqrec_dist.launch.ray_connection import connect, environment, restore_home
 from seqrec_dist.launch.settings import ClusterSettings
 
 # Trials keep their own files, and the caller shows their progress.
-_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+_QUIET = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new reporter prints a banner even with verbose=0
+}
 
 
 class Runnable(Protocol):
