@@ -7,6 +7,7 @@ model:
   max_len: 50
   dropout: 0.5
   temperature: 0
+  item_bias: false
 loss:
   name: bpr  # with its default of one negative per position
   l2: 0

@@ -4,6 +4,7 @@ model:
   layers: 1
   dropout: 0.3
   temperature: 0.1
+  item_bias: false
 loss:
   negatives: 512
 train:

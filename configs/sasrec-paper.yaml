@@ -7,6 +7,7 @@ model:
   max_len: 50
   dropout: 0.5
   temperature: 0
+  item_bias: false
 loss:
   name: bce  # with its default of one negative per position
 train:

@@ -16,8 +16,8 @@ _HUGE = 2_000_000  # items
 def suit_log(settings: Settings, dataset: Dataset, given: Collection[str]) -> dict[str, Any]:
     """A value for each of `KEYS` that applies to this model and loss. The user has set the `given` keys.
 
-    With few events per item, what counts is a wide table, strong dropout and many negatives. With many, it is depth,
-    sharp scores and popular negatives.
+    With few events per item, what counts is a wide table, strong dropout, many negatives and a bias for each item.
+    With many, it is depth, sharp scores and popular negatives.
     """
     manifest, users = dataset.manifest, dataset.users("train")
     items, targets = manifest.items, manifest.train_events - manifest.users
@@ -45,6 +45,8 @@ def suit_log(settings: Settings, dataset: Dataset, given: Collection[str]) -> di
         "train.weight_decay": float(f"{min(10 * batch_size / sequences, 0.1):.2g}"),
         "train.average_epochs": 0.0 if items > _HUGE else 4.0,
     }
+    if settings.model.temperature and settings.model.name != "dt4sr":
+        chosen["model.item_bias"] = not dense
     if settings.loss.name == "sampled_softmax" and settings.loss.sampling == "shared":
         # Among very many items, uniform negatives alone hardly ever hit a likely one.
         mixed = items > 1000 and (dense or items > 65_536)

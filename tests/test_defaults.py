@@ -22,6 +22,7 @@ def test_a_dense_log_gets_more_depth_and_less_dropout_and_a_huge_catalog_less_me
     sparse, dense, huge = suited(20_000, 12_000, 150_000), suited(6000, 3400, 10**6), suited(10**7, 10**7, 10**8)
     assert sparse.model.dropout > dense.model.dropout
     assert sparse.model.layers < dense.model.layers
+    assert (sparse.model.item_bias, dense.model.item_bias) == (True, False)
     assert (huge.model.dim, huge.train.average_epochs) == (64, 0)
     assert huge.train.weight_decay < 0.1 * sparse.train.weight_decay
 

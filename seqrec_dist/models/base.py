@@ -14,6 +14,9 @@ from seqrec_dist.models.encoder import Encoder
 from seqrec_dist.models.settings import MODELS, ModelSettings
 from seqrec_dist.models.tiling import RecordingTiling
 
+# A row's entries stay near 0.1 under weight decay, and an item's bias needs a wider range.
+_BIAS_SCALE = 5.0
+
 
 class Model(nn.Module, ABC):
     """Turns rows of the item table into queries and keys. An item's score is `query · key`.
@@ -78,22 +81,35 @@ class Model(nn.Module, ABC):
 
 
 class PointModel(Model):
-    """Scores a state against an item's row: by dot product, or with a temperature by their cosine divided by it."""
+    """Scores a state against an item's row: by dot product, or with a temperature by their cosine divided by it.
+
+    A cosine cannot tell a popular item by its row's length. With `item_bias`, the row's last entry does that instead.
+    """
 
     def queries(self, states: Tensor) -> Tensor:
-        return _scaled(states, 1 / self.settings.temperature) if self.settings.temperature else states
+        if not self.settings.temperature:
+            return states
+        return self._directions(states, 1 / self.settings.temperature, torch.ones_like(states[:, -1:]))
 
     def keys(self, rows: Tensor) -> Tensor:
         rows = self._as_candidates(rows)
-        return _scaled(rows, 1.0) if self.settings.temperature else rows
+        return self._directions(rows, 1.0, rows[:, -1:] * _BIAS_SCALE) if self.settings.temperature else rows
 
     @property
     def alike_by_keys(self) -> bool:
         return self.settings.temperature > 0
 
     def likeness(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        unit = _scaled(self._as_candidates(rows), 1.0)
-        return unit, unit
+        candidates = self._as_candidates(rows)
+        if not self.settings.temperature:
+            return (unit := _scaled(candidates, 1.0)), unit
+        return self._directions(candidates, 1.0, torch.zeros_like(rows[:, -1:])), self.keys(rows)
+
+    def _directions(self, vectors: Tensor, length: float, last: Tensor) -> Tensor:
+        """The vectors at this length. With `item_bias`, their last entry is left out of that and becomes `last`."""
+        if self.settings.item_bias:
+            return torch.cat([_scaled(vectors[:, :-1], length), last], 1)
+        return _scaled(vectors, length)
 
 
 def _scaled(vectors: Tensor, length: float) -> Tensor:

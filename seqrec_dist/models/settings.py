@@ -27,6 +27,9 @@ class ModelSettings:
         at_least=0,
         by_log=True,
     )
+    item_bias: bool = option(
+        False, "With a temperature, whether the last entry of an item's row is a bias on its score.", by_log=True
+    )
     positions: bool = option(True, "Whether a learned position embedding is added to the input.")
     tied: bool = option(True, "Whether an item has one embedding, or one as an input and one as a candidate.")
     feed_forward: int = option(1, "The feed-forward net's width, in multiples of model.dim. Not for HSTU.", at_least=1)

@@ -92,6 +92,8 @@ def cosines(hidden, items):
     [
         {},
         {"temperature": 0.2, "feed_forward": 3},
+        {"temperature": 0.2, "item_bias": True, "tied": False},
+        {"item_bias": True},
         {"projection": True, "gated": True, "feed_forward": 2},
         {"positions": False, "tied": False, "residual": False},
         {"layers": 0},
@@ -104,6 +106,8 @@ def test_sasrec_equals_the_formula(options):
     hidden = [transformer(tower(model), model.settings, s[:, :DIM], lambda x: x.clip(0), np.array) for s in histories]
     hidden, items = np.vstack(hidden), items[:, -DIM:]
     expected = cosines(hidden, items) / 0.2 if "temperature" in options else hidden @ items.T
+    if {"temperature", "item_bias"} <= set(options):
+        expected = cosines(hidden[:, :-1], items[:, :-1]) / 0.2 + 5 * items[:, -1]
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 

@@ -22,6 +22,7 @@ def test_loading_and_recommending_import_neither_ray_nor_deepspeed(trained):
 def test_similar_items_are_nearest_by_cosine_or_wasserstein_distance(trained, name):
     model, table = seqrec_dist.load(trained / name), weights_of(trained / name)["table"].double().numpy()
     if name == "sasrec":
+        table = table[:, :-1]  # without the items' biases
         likeness = table @ table[4] / np.linalg.norm(table, axis=1) / np.linalg.norm(table[4])
     else:
         z = np.hstack([table[:, :16], np.sqrt(elu(table[:, 16:]) + 1)])
