@@ -13,7 +13,7 @@ import re
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -30,6 +30,10 @@ class Row:
     published: str = ""
     seeds: int = 3
 
+    @property
+    def label(self) -> str:
+        return f"`{self.arguments}`" if self.arguments else "none"
+
 
 ROWS = {
     "paper-games": Row("games", "sasrec-paper", "sampled100", ".7410 / .5360, SASRec paper"),
@@ -43,7 +47,21 @@ ROWS = {
 # DT4SR's two towers together are as wide as this SASRec, which has its own paper's loss.
 RIVALS = {"dt4sr": PAPER_DT4SR, "sasrec": f"{PAPER_DT4SR} model.name=sasrec model.dim=64 loss.name=bce"}
 DUELS = {f"{m}-{log}": Row(log, RIVALS[m], "sampled1000") for log in ("beauty", "toys", "games") for m in RIVALS}
-ALL = ROWS | DUELS
+DUELS["dt4sr-games"] = replace(DUELS["dt4sr-games"], seeds=1)  # a run takes a quarter of an hour
+CHANGES = [
+    "loss.negatives=128",
+    "model.dim=64",
+    "model.temperature=0",
+    "model.item_bias=false",
+    "model.dropout=0.2",
+    "train.weight_decay=0",
+    "train.average_epochs=0",
+    "model.layers=2",
+    "model.name=hstu",
+    "model.name=dt4sr",
+]
+ABLATIONS = {change: Row("beauty", change, "full", seeds=1) for change in CHANGES}
+ALL = ROWS | DUELS | ABLATIONS
 
 
 def train(row: Row, seed: int, run: Path, logs: Path | None) -> None:
@@ -73,7 +91,7 @@ def results(runs: Path) -> list[str]:
             figures = [figure([run["test"][row.protocol][metric] for run in found]) for metric in ("hr@10", "ndcg@10")]
             longest = max(found, key=lambda run: run["seconds"] or 0)
             took = f"{longest['seconds']:,.0f} s on {longest['cores']} core(s)" if longest["seconds"] else "resumed"
-            cells = [row.log, f"`{row.arguments}`" if row.arguments else "none", row.protocol, len(found), *figures]
+            cells = [row.log, row.label, row.protocol, len(found), *figures]
             lines.append("| " + " | ".join(map(str, [*cells, took, row.published])) + " |")
     return lines
 
@@ -92,9 +110,18 @@ def duels(runs: Path) -> list[str]:
     return lines
 
 
+def ablations(runs: Path) -> list[str]:
+    lines = ["| log | change | seeds | validation HR@10 | validation NDCG@10 |", "| --- " * 5 + "|"]
+    for name, row in {"default-beauty": ROWS["default-beauty"], **ABLATIONS}.items():
+        if found := finished(runs, name):
+            figures = [figure([run["valid"][row.protocol][metric] for run in found]) for metric in ("hr@10", "ndcg@10")]
+            lines.append("| " + " | ".join([row.log, row.label, str(len(found)), *figures]) + " |")
+    return lines
+
+
 def rewritten(page: str, marker: str, lines: list[str]) -> str:
     """A line replaces the one with the same first two cells. Rows that were not trained here stay as they are."""
-    before, old, after = re.split(rf"(?<=<!-- {marker} -->\n)|(?=<!-- end of {marker} -->)", page)
+    before, old, after = re.split(rf"(?s)(?<=<!-- {marker} -->\n)(.*)(?=<!-- end of {marker} -->)", page, maxsplit=1)
     rows = {tuple(line.split(" | ")[:2]): line for line in [*old.splitlines(), *lines]}
     return before + "\n".join(rows.values()) + "\n" + after
 
@@ -112,7 +139,7 @@ def main() -> None:
         for seed in options.seeds or range(row.seeds):
             train(row, seed, options.runs / f"{name}-seed{seed}", options.logs)
     page = PAGE.read_text()
-    for marker, table in (("results", results), ("duels", duels)):
+    for marker, table in (("results", results), ("duels", duels), ("ablations", ablations)):
         page = rewritten(page, marker, table(options.runs))
     PAGE.write_text(page)
 
