@@ -48,18 +48,7 @@ ROWS = {
 RIVALS = {"dt4sr": PAPER_DT4SR, "sasrec": f"{PAPER_DT4SR} model.name=sasrec model.dim=64 loss.name=bce"}
 DUELS = {f"{m}-{log}": Row(log, RIVALS[m], "sampled1000") for log in ("beauty", "toys", "games") for m in RIVALS}
 DUELS["dt4sr-games"] = replace(DUELS["dt4sr-games"], seeds=1)  # a run takes a quarter of an hour
-CHANGES = [
-    "loss.negatives=128",
-    "model.dim=64",
-    "model.temperature=0",
-    "model.item_bias=false",
-    "model.dropout=0.2",
-    "train.weight_decay=0",
-    "train.average_epochs=0",
-    "model.layers=2",
-    "model.name=hstu",
-    "model.name=dt4sr",
-]
+CHANGES = ["model.item_bias=false", "loss.negatives=128"]
 ABLATIONS = {change: Row("beauty", change, "full", seeds=1) for change in CHANGES}
 ALL = ROWS | DUELS | ABLATIONS
 
