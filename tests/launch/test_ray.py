@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -166,6 +167,33 @@ def test_partitions_prepared_as_ray_tasks_equal_local_ones(head, small_log, tmp_
     assert "as Ray tasks" in on_ray
     assert "as Ray tasks" not in local
     assert on_ray.split()[-1] == local.split()[-1]
+
+
+# `ray start` refuses to add a node to a cluster that listens on loopback only.
+JOIN = """
+import os, signal
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+settings = {"num_cpus": 1, "object_store_memory": 100_000_000, "dashboard_agent_listen_port": 0}
+node = Node(RayParams(gcs_address=os.environ["RAY_ADDRESS"], node_ip_address="127.0.0.1", **settings), head=False)
+signal.pause()
+"""
+
+
+@pytest.mark.slow
+def test_a_run_starts_small_and_saves_to_grow_when_a_node_joins(head, arguments, tmp_path):
+    arguments += [f"run.dir={tmp_path}", "cluster.workers=3", "cluster.min_workers=1", "train.epochs=100000"]
+    with running(command(*arguments, "checkpoint.every_seconds=1000"), head.environment) as driver:
+        assert any("on 2 workers" in line for line in driver.stdout)
+        with running([sys.executable, "-c", JOIN], head.environment) as node:
+            lines = list(takewhile(lambda line: "on 3 workers" not in line, driver.stdout))
+            assert node.poll() is None, node.communicate()
+            resumed = next(line for line in driver.stdout if "Resumed" in line)
+            driver.terminate()
+            driver.communicate()
+    epochs = sum(line.startswith("epoch") and "valid" in line for line in lines)
+    assert f"after {epochs} full epochs" in resumed, "no finished epoch was lost"
+    assert driver.returncode == 75
 
 
 def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path):
