@@ -17,16 +17,16 @@ import torch
 import torch.distributed as dist
 from ours import epoch, pinned
 
-from seqrec_dist.collectives import CPU, Group
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.kernels import keep_freed_memory
+from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.models.base import Model
 from seqrec_dist.objectives.objective import Objective
+from seqrec_dist.ops.kernels import keep_freed_memory
 from seqrec_dist.tables.optimizers import RowOptimizer
 from seqrec_dist.tables.sharded import ShardedTable
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.engine import Engine
+from seqrec_dist.training.optim.engine import Engine
 from seqrec_dist.training.step import Learner
 
 PHASES = {

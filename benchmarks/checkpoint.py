@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.synthetic import synthetic_log
-from seqrec_dist.storage import Location
 from seqrec_dist.train import train
 
 ITEMS, USERS, STEPS_PER_EPOCH = 1_000_000, 64_000, 500

@@ -25,8 +25,8 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from moto.server import ThreadedMotoServer
 
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.synthetic import synthetic_log
-from seqrec_dist.storage import Location
 
 BRIDGE, HEAD, OTHER = "10.77.0.1", "10.77.0.2", "10.77.0.3"
 # With this epsilon Adam acts like SGD and rounding errors stay small, so that runs on different numbers of workers can

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset, Reader
 
 PEERS = Path(__file__).parent / "peers"

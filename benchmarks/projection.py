@@ -7,11 +7,11 @@ from ours import pinned
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from seqrec_dist import kernels
-from seqrec_dist.collectives import CPU, Group
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.launch.in_process import lone_group
+from seqrec_dist.ops import kernels
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.step import Learner
 

@@ -11,7 +11,7 @@ from typing import Any
 from ours import epoch, pinned, quietly
 from peer import REQUIREMENTS, run_peer
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.recommend import recommend
 from seqrec_dist.train import train

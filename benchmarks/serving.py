@@ -21,11 +21,11 @@ from peer import grow_catalog
 from scale import measure
 
 import seqrec_dist
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.recommend import recommend
-from seqrec_dist.storage import Location
 
 
 def histories(run: Path) -> tuple[Dataset, pd.DataFrame]:

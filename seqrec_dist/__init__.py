@@ -19,7 +19,7 @@ def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
     `arguments` are a recipe and `key=value` texts. A keyword is a section, as in `train={"epochs": 5}`; the name of a
     model or loss, as in `model="dt4sr"`; or the last part of a key, as in `epochs=5`.
     """
-    from seqrec_dist.config import spell_out
+    from seqrec_dist.config.schema import spell_out
     from seqrec_dist.train import train
 
     return train(*arguments, f"data.path={log}" if isinstance(log, str | os.PathLike) else log, **spell_out(settings))
@@ -27,8 +27,8 @@ def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
 
 def load(path: str | os.PathLike[str]) -> "Recommender":
     """The model of a run, or in a model's folder, at a path or URI."""
-    from seqrec_dist.served import model_to_serve
+    from seqrec_dist.core.storage import Location
+    from seqrec_dist.runs.finished import model_to_serve
     from seqrec_dist.serving.recommender import Recommender
-    from seqrec_dist.storage import Location
 
     return Recommender(model_to_serve(Location.parse(path)))

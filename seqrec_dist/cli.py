@@ -4,7 +4,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
-from seqrec_dist.config import Settings, entries, recipe_names
+from seqrec_dist.config.schema import Settings, entries, recipe_names
 from seqrec_dist.errors import Stopped, UserError
 
 # EX_TEMPFAIL: the run is saved but not finished, so a script must not carry on as if it were.

@@ -14,9 +14,9 @@ def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
     Takes the command's arguments, sections as mappings, and a table as the log. Returns what it writes to `out`.
     """
     # Imported here so that --help answers at once.
-    from seqrec_dist.served import ServedRun
-    from seqrec_dist.serving.model_index import SavedModel
-    from seqrec_dist.storage import Location
+    from seqrec_dist.artifacts.saved_model import SavedModel
+    from seqrec_dist.core.storage import Location
+    from seqrec_dist.runs.finished import ServedRun
 
     run = ServedRun.open("evaluate", KEYS, arguments, sections)
     settings, saved = run.settings, SavedModel.open(run.folder.model)

@@ -18,9 +18,9 @@ def export(*arguments: Any, **sections: Any) -> str:
     Takes the command's arguments, and sections as mappings. Returns the folder.
     """
     # Imported here so that --help answers at once.
-    from seqrec_dist.served import ServedRun, model_to_serve
-    from seqrec_dist.serving.model_index import ITEMS
-    from seqrec_dist.storage import Location
+    from seqrec_dist.artifacts.saved_model import ITEMS
+    from seqrec_dist.core.storage import Location
+    from seqrec_dist.runs.finished import ServedRun, model_to_serve
 
     run = ServedRun.open("export", KEYS, arguments, sections)
     if run.settings.out is None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import load_settings, split_table
+from seqrec_dist.config.schema import load_settings, split_table
 from seqrec_dist.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     if settings.out is None:
         raise UserError("Say where the dataset goes, with out=FOLDER.")
     # Imported here so that --help and a mistyped setting answer at once.
-    from seqrec_dist.data.build import prepare_log
+    from seqrec_dist.core.storage import Location
+    from seqrec_dist.data.build.builder import prepare_log
     from seqrec_dist.data.dataset import is_prepared
-    from seqrec_dist.data.source import find_source
+    from seqrec_dist.data.logs.source import find_source
     from seqrec_dist.launch.partitions import run_tasks
     from seqrec_dist.report.summary import describe_dataset
     from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.storage import Location
 
     if is_prepared(settings.data.path):
         raise UserError(f"{settings.data.path} is a prepared dataset already. Give its raw log as data.path.")

@@ -15,7 +15,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     Takes the command's arguments, sections as mappings, and a table of histories. Returns counts of what it wrote.
     """
     # Imported here so that --help answers at once.
-    from seqrec_dist.served import ServedRun, model_to_serve
+    from seqrec_dist.runs.finished import ServedRun, model_to_serve
 
     run = ServedRun.open("recommend", KEYS, arguments, sections)
     settings = run.settings
@@ -23,7 +23,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
         raise UserError("Say where the lists go, with out=FILE.parquet or out=FILE.csv.")
     out, saved = run.output_file(settings.out), model_to_serve(run.folder.root)
 
-    from seqrec_dist.data.item_list import read_item_list
+    from seqrec_dist.data.logs.item_list import read_item_list
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.terminal import Terminal

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import Given, compose, given_settings, split_table, to_yaml
+from seqrec_dist.config.schema import Given, compose, given_settings, split_table, to_yaml
 from seqrec_dist.errors import UserError
 
 
@@ -30,13 +30,13 @@ def train(*arguments: Any, **sections: Any) -> Run:
 
 def _train(given: Given, table: Any) -> Run:
     # Imported here so that --help and a mistyped setting answer at once.
-    from seqrec_dist.defaults import KEYS
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.page import render_page
     from seqrec_dist.report.summary import describe_choice, describe_dataset, describe_evaluation
     from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.runs import open_run
+    from seqrec_dist.runs.defaults import KEYS
+    from seqrec_dist.runs.opening import open_run
 
     terminal = Terminal(compose(given).eval.metric)
     with open_run(given, terminal.say, table) as run:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from seqrec_dist import cli
-from seqrec_dist.config import Given, Settings, compose, entries, given_settings, recipe_yaml, split_table
+from seqrec_dist.config.schema import Given, Settings, compose, entries, given_settings, recipe_yaml, split_table
 from seqrec_dist.errors import Stopped, UserError
 
 if TYPE_CHECKING:
-    from seqrec_dist.trials import Trial
+    from seqrec_dist.runs.trials import Trial
 
 FORMAT_VERSION = 1
 
@@ -41,13 +41,13 @@ def tune(*arguments: Any, **sections: Any) -> Search:
 
 def _search(settings: Settings, given: Given, chosen: list[dict[str, Any]], table: Any) -> Search:
     # Imported here so that --help and a mistyped setting answer at once.
+    from seqrec_dist.artifacts.folder import RunFolder
+    from seqrec_dist.artifacts.lease import hold_lease
+    from seqrec_dist.core.storage import Location
     from seqrec_dist.launch.ray_search import search
     from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.runs import dataset_in, default_folder, find_data
-    from seqrec_dist.storage import Location
-    from seqrec_dist.training.job import RunFolder
-    from seqrec_dist.training.lease import hold_lease
-    from seqrec_dist.trials import plan_trials
+    from seqrec_dist.runs.opening import dataset_in, default_folder, find_data
+    from seqrec_dist.runs.trials import plan_trials
 
     say = Terminal().say
     data = find_data(settings, table, say)

@@ -17,14 +17,14 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from seqrec_dist.collectives import CPU, Group
-from seqrec_dist.config import given_settings
-from seqrec_dist.jagged import Jagged, offsets_of
+from seqrec_dist.config.schema import given_settings
+from seqrec_dist.core.ragged import Ragged, offsets_of
+from seqrec_dist.core.storage import Location
+from seqrec_dist.distributed.group import CPU, Group
+from seqrec_dist.distributed.messages import Note
 from seqrec_dist.launch.in_process import lone_group
 from seqrec_dist.prepare import prepare
-from seqrec_dist.report.events import Note
-from seqrec_dist.runs import open_run
-from seqrec_dist.storage import Location
+from seqrec_dist.runs.opening import open_run
 from seqrec_dist.training import loop
 from seqrec_dist.training.worker import work
 
@@ -36,7 +36,7 @@ LIKE_SGD = ("train.eps=1", "train.lr=0.1", "train.weight_decay=0", "train.averag
 
 def sequences(lengths, times=None):
     """Lists of these lengths, whose values do not matter."""
-    return Jagged(np.zeros(sum(lengths), np.int64), offsets_of(np.array(lengths, np.int64)), times)
+    return Ragged(np.zeros(sum(lengths), np.int64), offsets_of(np.array(lengths, np.int64)), times)
 
 
 def write_log(path, histories):

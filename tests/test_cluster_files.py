@@ -15,7 +15,7 @@ import ray
 import yaml
 from ray.runtime_env import RuntimeEnv
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 
 TOP = Path(__file__).parents[1]
 

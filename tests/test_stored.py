@@ -14,8 +14,8 @@ import pytest
 import torch
 
 import seqrec_dist
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.storage import Location
 from tests.support import histories_of, history_of, weights_of
 
 ARCHIVES = Path(__file__).with_name("stored")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.train import train
 from tests.support import TINY, command, history_of, metrics_of, prepared, run_command, write_log

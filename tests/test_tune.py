@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.train import train
 from seqrec_dist.tune import tune

@@ -1,1 +1,1 @@
-"""From a raw log to packed sequences."""
+"""From a raw log to a prepared dataset, and from that to sequences."""

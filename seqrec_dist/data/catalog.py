@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqrec_dist.core.ragged import Ints, offsets_of
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.parquet import open_parquet
-from seqrec_dist.jagged import Ints, offsets_of
-from seqrec_dist.storage import Location
 
 # Stands for an item that a catalog lacks.
 UNKNOWN_ITEM = -1

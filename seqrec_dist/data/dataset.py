@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 
+from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
+from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.parquet import open_parquet
 from seqrec_dist.errors import UserError
-from seqrec_dist.jagged import Ints, Jagged, offsets_of
-from seqrec_dist.storage import Location, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -103,7 +103,7 @@ class Histories:
     The next is the validation target and the last is the test target, for users who have those.
     """
 
-    items: Jagged
+    items: Ragged
     train_events: Ints
     user_ids: pa.Array | None = None
 
@@ -130,7 +130,7 @@ class Reader:
         """These users, in this order. Row groups that the previous call read are not read again."""
         if not len(users):
             nothing = np.zeros(0, np.int64)
-            return Histories(Jagged(nothing, offsets_of(nothing)), nothing)
+            return Histories(Ragged(nothing, offsets_of(nothing)), nothing)
         groups, which = np.unique(np.searchsorted(self.group_starts, users, side="right") - 1, return_inverse=True)
         self._held = {group: self._held[group] for group in groups.tolist() if group in self._held}
         self._read(np.setdiff1d(groups, list(self._held)))
@@ -139,7 +139,7 @@ class Reader:
         rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
         taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
         times = taken["times"].values.to_numpy() // 10**9 if "times" in self._columns else None
-        items = Jagged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64), times)
+        items = Ragged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64), times)
         ids = taken["user_id"] if "user_id" in self._columns else None
         return Histories(items, taken["train_events"].to_numpy().astype(np.int64), ids)
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import UserError
-from seqrec_dist.storage import Location
 
 
 @contextmanager

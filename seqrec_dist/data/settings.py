@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from seqrec_dist.core.options import option
 from seqrec_dist.errors import UserError
-from seqrec_dist.options import option
 
 
 @dataclass

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
+from seqrec_dist.distributed.messages import Event
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
 from seqrec_dist.launch.task import Task
-from seqrec_dist.report.events import Event
 
 
 @dataclass(frozen=True)

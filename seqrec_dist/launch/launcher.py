@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from seqrec_dist.distributed.messages import Event
 from seqrec_dist.launch.ray_connection import cluster_in_reach, connect
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
-from seqrec_dist.report.events import Event
 
 
 def launch(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], stoppable: bool = False) -> Any:

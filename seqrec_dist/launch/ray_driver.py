@@ -11,11 +11,11 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from seqrec_dist.distributed.messages import Event, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
 from seqrec_dist.launch.task import Task
-from seqrec_dist.report.events import Event, Note, Tick
 
 POLL_SECONDS = 0.2
 # The leading worker counts as gone when it has not been in touch for this long.

@@ -19,7 +19,7 @@ from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from seqrec_dist.collectives import CPU, Group
+from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_connection import restore_home, usable_cores
 from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Result

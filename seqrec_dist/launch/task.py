@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from seqrec_dist.report.events import Link
+from seqrec_dist.distributed.messages import Link
 
 if TYPE_CHECKING:
-    from seqrec_dist.collectives import Group
+    from seqrec_dist.distributed.group import Group
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Task:
     job: Any
 
     def run(self, group: "Group", link: Link) -> Any:
-        from seqrec_dist.kernels import keep_freed_memory
+        from seqrec_dist.ops.kernels import keep_freed_memory
 
         keep_freed_memory()
         function: Callable[..., Any] = pkgutil.resolve_name(self.function)

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
-from seqrec_dist.jagged import Ints
-from seqrec_dist.models.dropout import Dropout
 from seqrec_dist.models.encoder import Encoder
 from seqrec_dist.models.settings import MODELS, ModelSettings
-from seqrec_dist.models.tiling import RecordingTiling
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import Packing
+from seqrec_dist.ops.tiling import RecordingTiling
 
 # A row's entries stay near 0.1 under weight decay, and an item's bias needs a wider range.
 _BIAS_SCALE = 5.0

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from seqrec_dist.kernels import elu
 from seqrec_dist.models.base import Model
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.models.transformer import transformer
+from seqrec_dist.ops.kernels import elu
 
 
 class DT4SR(Model):

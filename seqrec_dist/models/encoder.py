@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing
-from seqrec_dist.jagged import Ints
-from seqrec_dist.models.dropout import Dropout
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.models.tiling import Tiling
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import Packing
+from seqrec_dist.ops.tiling import Tiling
 
 
 class Encoder(nn.Module):

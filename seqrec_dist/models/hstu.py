@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing
-from seqrec_dist.kernels import Linear
 from seqrec_dist.models.base import PointModel
-from seqrec_dist.models.dropout import Dropout
 from seqrec_dist.models.encoder import Encoder
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.models.tiling import Tile, Tiling
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.kernels import Linear
+from seqrec_dist.ops.packing import Packing
+from seqrec_dist.ops.tiling import Tile, Tiling
 
 # A gap of s seconds falls in bucket ⌊ln(s) / 0.301⌋. The last bucket starts at 84 years.
 _TIME_BUCKETS, _BUCKET_WIDTH = 73, 0.301

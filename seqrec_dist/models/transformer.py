@@ -6,12 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from seqrec_dist.kernels import linear
-from seqrec_dist.models.attention import softmax_attention
-from seqrec_dist.models.dropout import Dropout
 from seqrec_dist.models.encoder import Encoder, TowerNorm
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.models.tiling import Tiling
+from seqrec_dist.ops.attention import softmax_attention
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.kernels import linear
+from seqrec_dist.ops.tiling import Tiling
 
 Activation = Callable[[Tensor], Tensor]
 

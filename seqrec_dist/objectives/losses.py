@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives.settings import LossSettings
 
 # Added to a score, this takes it out of every loss. Unlike -inf it cannot make a NaN, and it fits fp16.
 HIDDEN = -3e4
 
 
-class Slopes(NamedTuple):
+class LossAndGradients(NamedTuple):
     """Each target's loss, and its derivatives by the scores. Those by the negatives are `factor * negative`."""
 
     loss: Tensor
@@ -35,7 +35,7 @@ class Loss(ABC):
     group: Group
 
     @abstractmethod
-    def __call__(self, positive: Tensor, negative: Tensor) -> Slopes: ...
+    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients: ...
 
 
 class BCE(Loss):
@@ -44,11 +44,11 @@ class BCE(Loss):
     def power(self, negatives: int) -> float:
         return 1.0
 
-    def __call__(self, positive: Tensor, negative: Tensor) -> Slopes:
+    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
         # softplus(x) is -log(sigmoid(-x)), and stays finite for large x.
         power = self.power(negative.shape[1])
         loss = power * F.softplus(-positive) + F.softplus(negative).sum(1)
-        return Slopes(loss, -power * torch.sigmoid(-positive), negative.sigmoid_(), torch.ones_like(positive))
+        return LossAndGradients(loss, -power * torch.sigmoid(-positive), negative.sigmoid_(), torch.ones_like(positive))
 
 
 class GBCE(BCE):
@@ -62,10 +62,10 @@ class GBCE(BCE):
 class BPR(Loss):
     """`-log sigmoid(positive - negative)`, averaged over the negatives."""
 
-    def __call__(self, positive: Tensor, negative: Tensor) -> Slopes:
+    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
         gaps = negative.sub_(positive.unsqueeze(1))
         loss, slopes = F.softplus(gaps).mean(1).float(), gaps.sigmoid_()
-        return Slopes(loss, -slopes.mean(1).float(), slopes, torch.full_like(positive, 1 / negative.shape[1]))
+        return LossAndGradients(loss, -slopes.mean(1).float(), slopes, torch.full_like(positive, 1 / negative.shape[1]))
 
 
 class SampledSoftmax(Loss):
@@ -76,14 +76,14 @@ class SampledSoftmax(Loss):
         total = torch.logaddexp(positive, of_negatives)
         return total, (positive - total).exp()
 
-    def __call__(self, positive: Tensor, negative: Tensor) -> Slopes:
+    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
         # On a CPU, exp2 is several times as fast as exp.
         highest = negative.amax(1, keepdim=True)
         powers = negative.sub_(highest).mul_(math.log2(math.e)).exp2_()
         sums = powers.sum(1, dtype=torch.float32 if powers.dtype == torch.float16 else None)
         highest = highest.squeeze(1).float()
         total, slope = self.log_partition(positive, highest + sums.float().log())
-        return Slopes(total - positive, slope - 1, powers, (highest - total).exp())
+        return LossAndGradients(total - positive, slope - 1, powers, (highest - total).exp())
 
 
 class Softmax(SampledSoftmax):

@@ -2,29 +2,29 @@
 
 import numpy as np
 
-from seqrec_dist import randomness
-from seqrec_dist.data.sequences import Loaded
-from seqrec_dist.jagged import Ints, Jagged, ranges
+from seqrec_dist.core import randomness
+from seqrec_dist.core.ragged import Ints, Ragged, ranges
+from seqrec_dist.data.loading.sequences import SequenceBatch
 
 
-def per_position(sequences: Loaded, count: int, catalog: int, key: int) -> Ints:
+def per_position(sequences: SequenceBatch, count: int, catalog: int, seed: int) -> Ints:
     """[targets, count] uniform draws from the items outside each user's training events.
 
     A user who has seen everything draws from the whole catalog.
     """
     seen, targets = sequences.seen(), sequences.events.lengths - 1
     users = np.repeat(sequences.users, targets)[:, None]
-    streams = np.repeat(randomness.bits(key, sequences.numbers), targets)[:, None]
+    streams = np.repeat(randomness.bits(seed, sequences.numbers), targets)[:, None]
     counters = ranges(np.zeros_like(targets), targets)[:, None] * count + np.arange(count)
     unseen = catalog - seen.lengths[users]
     draws = randomness.below(np.where(unseen, unseen, catalog), streams, counters)
     return np.where(unseen, seen.nth_absent(users, draws), draws)
 
 
-def distinct_unseen(seen: Jagged, users: Ints, count: int, catalog: int, key: int) -> Ints:
+def distinct_unseen(seen: Ragged, users: Ints, count: int, catalog: int, seed: int) -> Ints:
     """[users, count] distinct items outside each user's `distinct` list. -1 fills up where too few exist."""
     unseen = catalog - seen.lengths
-    streams = randomness.bits(key, users)[:, None]
+    streams = randomness.bits(seed, users)[:, None]
     picks = np.full((len(users), count), -1)
 
     # Where few items are left, redrawing repeats would take long, and shuffling all of them is cheap.
@@ -48,9 +48,9 @@ def distinct_unseen(seen: Jagged, users: Ints, count: int, catalog: int, key: in
     return np.where(picks < unseen[:, None], seen.nth_absent(np.arange(len(users))[:, None], picks), -1)
 
 
-def popular_unseen(seen: Jagged, users: Ints, count: int, cumulative_counts: Ints, key: int) -> Ints:
+def popular_unseen(seen: Ragged, users: Ints, count: int, cumulative_counts: Ints, seed: int) -> Ints:
     """Like `distinct_unseen`, but each next item is drawn in proportion to its training events among those left."""
-    streams, rows = randomness.bits(key, users)[:, None], np.arange(len(users))[:, None]
+    streams, rows = randomness.bits(seed, users)[:, None], np.arange(len(users))[:, None]
     events = randomness.below(cumulative_counts[-1], streams, np.arange(3 * count))
     draws = np.searchsorted(cumulative_counts, events, side="right") - 1
     first = np.zeros(draws.size, bool)

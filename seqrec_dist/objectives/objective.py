@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import MicroBatch
-from seqrec_dist.collectives import Group
-from seqrec_dist.kernels import inner, outer_sum
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.base import Model
 from seqrec_dist.objectives.losses import HIDDEN, Loss
 from seqrec_dist.objectives.settings import LOSSES, LossSettings
+from seqrec_dist.ops.kernels import inner, outer_sum
+from seqrec_dist.ops.packing import MicroBatch
 from seqrec_dist.tables.sharded import shard_rows
 
 # The scores that exist at a time: what a CPU's cache holds, or what fills a GPU.

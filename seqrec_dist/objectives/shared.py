@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seqrec_dist import randomness
-from seqrec_dist.collectives import Group
+from seqrec_dist.core import randomness
+from seqrec_dist.core.ragged import Ints, offsets_of
 from seqrec_dist.data.catalog import Catalog
-from seqrec_dist.jagged import Ints, offsets_of
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives.losses import HIDDEN
 from seqrec_dist.objectives.settings import LossSettings
 
@@ -36,25 +36,25 @@ class SharedSampler:
         # Where each item's training events start, if all events were lined up by item.
         self._events = offsets_of(catalog.train_counts()) if self._by_events else None
 
-    def draw(self, targets: Ints, key: int) -> Drawn:
+    def draw(self, targets: Ints, seed: int) -> Drawn:
         """`targets` are this worker's. All workers call this together."""
         # Drawing without repeats takes a shuffle, which is cheap just where repeats would be common.
         if self._catalog <= 16 * self._uniform:
-            items = np.argsort(randomness.bits(key, np.arange(self._catalog)))[: self._uniform]
+            items = np.argsort(randomness.bits(seed, np.arange(self._catalog)))[: self._uniform]
             missed = 1 - len(items) / self._catalog
         else:
-            items = randomness.below(self._catalog, key, np.arange(self._uniform))
+            items = randomness.below(self._catalog, seed, np.arange(self._uniform))
             missed = (1 - 1 / self._catalog) ** self._uniform
         items, chances = np.sort(items), np.full(len(items), 1 - missed)
 
         if self._events is not None:
-            key, draws = randomness.key(key, "by events"), np.arange(self._by_events)
+            seed, draws = randomness.derive_seed(seed, "by events"), np.arange(self._by_events)
             if self._kind == "popularity":
-                popular = np.searchsorted(self._events, randomness.below(self._events[-1], key, draws), "right") - 1
+                popular = np.searchsorted(self._events, randomness.below(self._events[-1], seed, draws), "right") - 1
                 tries = self._by_events
             else:
                 batch = np.sort(np.concatenate(self._group.gather(targets)))
-                popular = batch[np.argsort(randomness.bits(key, np.arange(len(batch))))[draws % len(batch)]]
+                popular = batch[np.argsort(randomness.bits(seed, np.arange(len(batch))))[draws % len(batch)]]
                 tries = min(self._by_events, len(batch))
             items = np.sort(np.concatenate([items, popular]))
             shares = (self._events[items + 1] - self._events[items]) / self._events[-1]

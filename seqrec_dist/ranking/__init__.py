@@ -1,1 +1,1 @@
-"""Ranks over the sharded table, and the metrics made from them."""
+"""Scores over the sharded table: a target's rank, and the best K items."""

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec_dist.jagged import Ints, Jagged
-from seqrec_dist.kernels import inner
+from seqrec_dist.core.ragged import Ints, Ragged
+from seqrec_dist.ops.kernels import inner
 from seqrec_dist.ranking.scorer import Scorer
 
 # Queries and items in a tile of scores, and pairs scored at a time: what a CPU's cache holds, or what fills a GPU.
@@ -18,7 +18,7 @@ _TILE = {"cpu": (512, 512), "cuda": (4096, 32768)}
 _PAIRS = {"cpu": 2**11, "cuda": 2**20}
 
 
-def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Jagged) -> Tensor:
+def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged) -> Tensor:
     """Ranks among all items outside each query's `distinct` list of exclusions, which includes its target.
 
     A matrix product rounds equal rows differently in different columns, which would let a target win a tie. So fp32

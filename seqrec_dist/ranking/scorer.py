@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec_dist.batch import pack
-from seqrec_dist.jagged import Jagged, distinct_places
+from seqrec_dist.core.ragged import Ragged, distinct_places
 from seqrec_dist.models.base import Model
+from seqrec_dist.ops.packing import pack
 from seqrec_dist.tables.sharded import ShardedTable, plan_routes
 
 _MOST_KEPT_BYTES = 512 << 20
@@ -29,7 +29,7 @@ class Scorer:
                 self._kept = torch.cat([self.keys(self.table.local(rows)) for rows in self.table.chunks()])
         return self
 
-    def queries(self, histories: Jagged) -> Tensor:
+    def queries(self, histories: Ragged) -> Tensor:
         """[histories, width], for histories that are not empty. All workers call this together, each with its own."""
         device, max_len = self.table.group.device, self.model.settings.max_len
         recent = histories.cut(np.maximum(histories.lengths - max_len, 0), histories.lengths)
@@ -46,7 +46,7 @@ class Scorer:
         queries = []
         for start, stop in zip(bounds, [*bounds[1:], len(indexed)], strict=True):
             part = indexed.lists(start, stop)
-            layout = pack(part, max_len, one_shelf=device.type != "cpu")
+            layout = pack(part, max_len, uniform=device.type != "cpu")
             embeddings = rows.index_select(0, layout.spread(part.values).to(device))
             queries.append(self.model(embeddings, layout.packing.to(device), at=layout.slots[part.offsets[1:] - 1]))
         return torch.cat(queries)[torch.from_numpy(np.argsort(order))]

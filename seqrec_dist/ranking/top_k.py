@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec_dist.jagged import Ints, Jagged
-from seqrec_dist.kernels import inner
+from seqrec_dist.core.ragged import Ints, Ragged
+from seqrec_dist.ops.kernels import inner
 from seqrec_dist.ranking.scorer import Scorer
 
 # Queries and items in a tile of scores.
@@ -18,7 +18,7 @@ _BUNDLE = 32
 
 
 def top_k(
-    scorer: Scorer, queries: Tensor, k: int, seen: Jagged, allowed: NDArray[np.bool_] | None = None
+    scorer: Scorer, queries: Tensor, k: int, seen: Ragged, allowed: NDArray[np.bool_] | None = None
 ) -> tuple[Ints, NDArray[np.float32]]:
     """Items and scores, best first, both [queries, k]. Item -1 fills up where fewer are left.
 
@@ -39,7 +39,7 @@ def top_k(
         keys = scorer.keys(slice(start, start + tile_items) if allowed is None else on_device)
         columns = np.searchsorted(rows, seen.values - scorer.rows.start).clip(max=len(rows) - 1)
         here = rows[columns] == seen.values - scorer.rows.start
-        hidden = Jagged(columns, seen.offsets).where(here)
+        hidden = Ragged(columns, seen.offsets).where(here)
 
         found = []
         for first in range(0, len(queries), tile_queries):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from seqrec_dist.data.dataset import Dataset, Manifest
-from seqrec_dist.ranking.settings import EvalSettings
+from seqrec_dist.evaluation.settings import EvalSettings
 
 
 def describe_dataset(manifest: Manifest) -> str:

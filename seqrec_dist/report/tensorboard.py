@@ -7,7 +7,7 @@ from typing import Any
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
-from seqrec_dist.storage import Location
+from seqrec_dist.core.storage import Location
 
 
 def write_epoch(folder: Location, record: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from rich.control import Control
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-from seqrec_dist.report.events import EpochEnd, Event, Note, Tick
+from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
 
 # Without a terminal, a long epoch gets a line this often.
 _QUIET_SECONDS = 30

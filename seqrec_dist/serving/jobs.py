@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.ranking.settings import EvalSettings
-from seqrec_dist.serving.model_index import SavedModel
-from seqrec_dist.storage import Location
+from seqrec_dist.evaluation.settings import EvalSettings
 
 
 @dataclass(frozen=True)

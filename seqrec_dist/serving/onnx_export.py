@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.batch import Packing, Shelf
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.artifacts.weights import read_dense, read_rows
 from seqrec_dist.models.base import Model, build_model
-from seqrec_dist.serving.model_index import SavedModel
-from seqrec_dist.serving.weights import read_dense, read_rows
+from seqrec_dist.ops.packing import Bucket, Packing
 
 ENCODER, TABLE, VECTORS = "encoder.onnx", "encoder.data", "item_vectors.npy"
 
@@ -38,7 +38,7 @@ class _Encoder(nn.Module):
         times = None if times is None else F.pad(times, (length, 0))[:, -length:].flatten()
         columns = torch.arange(length).expand_as(items)
         starts = torch.minimum(columns, (items < 0).sum(1, keepdim=True))
-        packing = Packing((Shelf(0, items.shape[0], length),), columns.flatten(), starts.flatten(), times)
+        packing = Packing((Bucket(0, items.shape[0], length),), columns.flatten(), starts.flatten(), times)
         queries = self.model(F.embedding(items.clamp(min=0).flatten(), self.table), packing)
         return queries.unflatten(0, (-1, length))[:, -1]
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from seqrec_dist.core.storage import Location
 from seqrec_dist.serving.lists import Lists
-from seqrec_dist.storage import Location
 
 
 def as_table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:

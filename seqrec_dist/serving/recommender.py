@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqrec_dist.batch import pack
-from seqrec_dist.collectives import Group
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.artifacts.weights import load_scorer
+from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
-from seqrec_dist.jagged import Ints, Jagged, offsets_of
+from seqrec_dist.ops.packing import pack
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.serving.lists import allowed_items, make_lists
-from seqrec_dist.serving.model_index import SavedModel
-from seqrec_dist.serving.weights import load_scorer
 
 _AT_A_TIME = 4096
 
@@ -78,7 +78,7 @@ class Recommender:
         """Each item's nearest others: by cosine for SASRec and HSTU, and by Wasserstein distance for DT4SR."""
         _check_length(k)
         numbers, model, table = self._known(items), self._scorer.model, self._scorer.table
-        itself = Jagged(numbers, np.arange(len(numbers) + 1))
+        itself = Ragged(numbers, np.arange(len(numbers) + 1))
         scorer = self._scorer if model.alike_by_keys else _Likeness(model, table)
         found, scores = top_k(scorer, model.likeness(table.weights[numbers])[0], k, itself)
         return [self._named(*row) for row in zip(found.tolist(), scores.tolist(), strict=True)]
@@ -89,7 +89,7 @@ class Recommender:
         numbers = self._known(history)[-model.settings.max_len :]
         if not len(numbers):
             raise UserError("An empty history has no attention weights.")
-        layout = pack(Jagged(numbers, np.array([0, len(numbers)])), model.settings.max_len)
+        layout = pack(Ragged(numbers, np.array([0, len(numbers)])), model.settings.max_len)
         weights = model.attention(self._scorer.table.weights[layout.spread(numbers)], layout.packing)
         return {name: block[:, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
 
@@ -116,9 +116,9 @@ class Recommender:
             raise UserError(f"The model has no item {list(items)[int(numbers.argmin())]!r}.")
         return numbers
 
-    def _histories(self, histories: Iterable[Sequence[Any]], times: Iterable[Sequence[float]] | None = None) -> Jagged:
+    def _histories(self, histories: Iterable[Sequence[Any]], times: Iterable[Sequence[float]] | None = None) -> Ragged:
         found, nothing = [self._find(history) for history in histories], np.zeros(0, np.int64)
-        items = Jagged(np.concatenate([nothing, *found]), offsets_of(np.array([len(f) for f in found], int)))
+        items = Ragged(np.concatenate([nothing, *found]), offsets_of(np.array([len(f) for f in found], int)))
         if times is None:
             return items
         seconds = [np.asarray(some) for some in times]

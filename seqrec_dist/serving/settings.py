@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seqrec_dist.options import option
+from seqrec_dist.core.options import option
 
 
 @dataclass

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.artifacts.saved_model import INDEX
+from seqrec_dist.artifacts.shared_storage import require_files
+from seqrec_dist.artifacts.weights import load_scorer, view_of
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids
 from seqrec_dist.data.dataset import Reader
+from seqrec_dist.distributed.group import Group
+from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
-from seqrec_dist.jagged import Ints
-from seqrec_dist.ranking import analyses
-from seqrec_dist.ranking.assessment import assess
-from seqrec_dist.ranking.evaluator import ModelRanker, rank_all
-from seqrec_dist.ranking.rounds import ROUND_USERS, Rounds
-from seqrec_dist.report.events import Link, Note
+from seqrec_dist.evaluation import analyses
+from seqrec_dist.evaluation.assessment import assess
+from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
+from seqrec_dist.evaluation.rounds import ROUND_USERS, Rounds
 from seqrec_dist.serving.jobs import Evaluate, Recommend
 from seqrec_dist.serving.lists import allowed_items, make_lists
-from seqrec_dist.serving.model_index import INDEX
 from seqrec_dist.serving.output import as_table, open_output
-from seqrec_dist.serving.shared_storage import require_files
-from seqrec_dist.serving.weights import load_scorer, view_of
 
 # The most recommendations that are in memory at a time.
 _ROUND_ROWS = 2**20

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seqrec_dist.kernels import put_rows
+from seqrec_dist.ops.kernels import put_rows
 from seqrec_dist.tables.sharded import ShardedTable
 
 # Is told of some rows of the shard, and by how much they changed.
@@ -15,7 +15,7 @@ Watcher = Callable[[Tensor | slice, Tensor], None]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class StepDecision:
     """What to do with a step's gradients: divide them by `divisor`, or skip the step where `overflow` is 1.
 
     Both are fp32 scalars on the device, so that acting on them does not wait for it.
@@ -35,7 +35,7 @@ def fused_adam(
     lr: float,
     betas: tuple[float, float],
     eps: float,
-    verdict: Verdict | None,
+    decision: StepDecision | None,
     l2: float = 0.0,
     decay: float = 0.0,
 ) -> None:
@@ -55,8 +55,8 @@ def fused_adam(
         eps=eps,
         amsgrad=False,
         maximize=False,
-        grad_scale=verdict.divisor if verdict else None,
-        found_inf=verdict.overflow if verdict else None,
+        grad_scale=decision.divisor if decision else None,
+        found_inf=decision.overflow if decision else None,
     )
 
 
@@ -73,15 +73,15 @@ class RowOptimizer(ABC):
         touched: Tensor | None,
         gradients: Tensor,
         lr: float,
-        verdict: Verdict | None,
+        decision: StepDecision | None,
         watcher: Watcher | None = None,
     ) -> None:
         """touched: [rows], distinct indices into the shard, or None for all. gradients: [rows, width]."""
         tensors = list(self.state.values())
         rows = tensors if touched is None else [tensor.index_select(0, touched) for tensor in tensors]
         before = rows[0].clone() if watcher else None
-        self.steps += verdict.taken if verdict else 1
-        self._update(rows, gradients, lr, verdict)
+        self.steps += decision.taken if decision else 1
+        self._update(rows, gradients, lr, decision)
         if watcher and before is not None:
             watcher(slice(None) if touched is None else touched, torch.sub(rows[0], before, out=before))
         if touched is not None:
@@ -92,7 +92,7 @@ class RowOptimizer(ABC):
     def _moments(self, table: ShardedTable) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, decision: StepDecision | None) -> None:
         """Changes the weights and their moments in place."""
 
 
@@ -100,10 +100,10 @@ class RowAdam(RowOptimizer):
     def _moments(self, table: ShardedTable) -> dict[str, Tensor]:
         return {"exp_avg": table.zeros(), "exp_avg_sq": table.zeros()}
 
-    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, decision: StepDecision | None) -> None:
         weights, exp_avg, exp_avg_sq = rows
         tensors = [[weights], [gradients.contiguous()], [exp_avg], [exp_avg_sq]]
-        fused_adam(tensors, self.steps, lr, self.betas, self.eps, verdict, l2=self.l2)
+        fused_adam(tensors, self.steps, lr, self.betas, self.eps, decision, l2=self.l2)
 
 
 class RowWise(RowOptimizer):
@@ -115,14 +115,17 @@ class RowWise(RowOptimizer):
     def _moments(self, table: ShardedTable) -> dict[str, Tensor]:
         return {"row_moments": table.zeros(2)}
 
-    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, verdict: Verdict | None) -> None:
+    def _update(self, rows: list[Tensor], gradients: Tensor, lr: float, decision: StepDecision | None) -> None:
         weights, moments = rows
-        gradients = (gradients / verdict.divisor if verdict else gradients).add(weights, alpha=self.l2)
+        gradients = (gradients / decision.divisor if decision else gradients).add(weights, alpha=self.l2)
         squares = (gradients * gradients).mean(1, keepdim=True)
         updated = moments.lerp(torch.cat([squares, torch.ones_like(squares)], dim=1), 1 - self.betas[1])
         change = gradients * (lr / ((updated[:, :1] / updated[:, 1:]).sqrt() + self.eps))
-        if verdict:
-            change, updated = change.masked_fill(verdict.overflow > 0, 0), updated.where(verdict.overflow == 0, moments)
+        if decision:
+            change, updated = (
+                change.masked_fill(decision.overflow > 0, 0),
+                updated.where(decision.overflow == 0, moments),
+            )
         weights -= change
         moments.copy_(updated)
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqrec_dist import randomness
-from seqrec_dist.batch import Tensors
-from seqrec_dist.collectives import Group
-from seqrec_dist.jagged import Ints, distinct_places
-from seqrec_dist.kernels import zero_table
+from seqrec_dist.core import randomness
+from seqrec_dist.core.ragged import Ints, distinct_places
+from seqrec_dist.distributed.group import Group
+from seqrec_dist.ops.kernels import zero_table
+from seqrec_dist.ops.packing import Tensors
 
 # Rows are drawn in blocks with a seed each, so that a shard needs no other shard's numbers.
 _SEEDED_ROWS = 4096
@@ -95,7 +95,7 @@ class ShardedTable:
         """Glorot-uniform entries that depend on the seed and the row only."""
         bound = math.sqrt(6 / (self.catalog + self.width))
         for start in range(self.rows.start - self.rows.start % _SEEDED_ROWS, self.rows.stop, _SEEDED_ROWS):
-            generator = np.random.default_rng(randomness.key(seed, "table", start))
+            generator = np.random.default_rng(randomness.derive_seed(seed, "table", start))
             uniform = torch.from_numpy(generator.random((_SEEDED_ROWS, self.width), np.float32))
             self.put(start, (2 * uniform - 1) * bound)
 

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqrec_dist import moments, randomness
-from seqrec_dist.batch import MicroBatch, pack
-from seqrec_dist.collectives import Group
+from seqrec_dist.core import dates, randomness
+from seqrec_dist.core.ragged import Ints, Ragged, distinct_places
 from seqrec_dist.data.dataset import Dataset, Reader
-from seqrec_dist.data.lanes import Lanes
-from seqrec_dist.data.prefetch import prefetch
-from seqrec_dist.data.sequences import Loaded, Sequences
-from seqrec_dist.jagged import Ints, Jagged, distinct_places
+from seqrec_dist.data.loading.lanes import Lanes
+from seqrec_dist.data.loading.prefetch import prefetch
+from seqrec_dist.data.loading.sequences import SequenceBatch, Sequences
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives import negatives
 from seqrec_dist.objectives.shared import SharedSampler
+from seqrec_dist.ops.packing import MicroBatch, pack
 from seqrec_dist.tables.sharded import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
@@ -66,16 +66,16 @@ class Batches:
                 routes, totals = plan_routes(items, self._catalog, self._group), self._group.total(*targets)
                 yield [Batch(r.pinned(device), p, t) for r, p, t in zip(routes, parts, totals, strict=True)]
 
-    def _passes(self, share: Loaded, step: int) -> tuple[Ints, tuple[MicroBatch, ...], int]:
+    def _passes(self, share: SequenceBatch, step: int) -> tuple[Ints, tuple[MicroBatch, ...], int]:
         """The distinct items that this worker needs, its forward passes, and its number of targets."""
-        key = randomness.key(self._settings.run.seed, "negatives", step)
+        seed = randomness.derive_seed(self._settings.run.seed, "negatives", step)
         settings, device = self._settings, self._group.device
-        inputs, positives, weights = self._inputs_and_targets(share, key)
+        inputs, positives, weights = self._inputs_and_targets(share, seed)
         candidates, shared = positives[:, None], None
         if self._sampler:
-            shared = self._sampler.draw(positives, key)
+            shared = self._sampler.draw(positives, seed)
         elif not settings.loss.whole_catalog:
-            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._catalog, key)
+            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._catalog, seed)
             candidates = np.concatenate([candidates, drawn], axis=1)
         common = shared.items if shared else positives[:0]
         items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)
@@ -85,8 +85,8 @@ class Batches:
         for index in range(passes):
             start, stop = index * len(inputs) // passes, (index + 1) * len(inputs) // passes
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
-            one_shelf = device.type != "cpu" or settings.train.compile
-            layout = pack(inputs.lists(start, stop), settings.model.max_len, one_shelf)
+            uniform = device.type != "cpu" or settings.train.compile
+            layout = pack(inputs.lists(start, stop), settings.model.max_len, uniform)
             lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).T.flatten()]
             part = MicroBatch(
                 layout.packing,
@@ -98,15 +98,15 @@ class Batches:
             parts.append(part.pinned(device))
         return items, tuple(parts), len(positives)
 
-    def _inputs_and_targets(self, share: Loaded, key: int) -> tuple[Jagged, Ints, NDArray[np.float32]]:
+    def _inputs_and_targets(self, share: SequenceBatch, seed: int) -> tuple[Ragged, Ints, NDArray[np.float32]]:
         """And each target's weight."""
         events, train = share.events, self._settings.train
         inputs, targets = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
         weights = np.ones(len(targets.values), np.float32)
         if targets.times is not None and train.old_until is not None:
-            weights[targets.times <= moments.microseconds(train.old_until) // 10**6] = train.old_weight
+            weights[targets.times <= dates.microseconds(train.old_until) // 10**6] = train.old_weight
         if inputs.times is not None:
-            timed = randomness.below(_TIMELESS, randomness.key(key, "times"), share.numbers) > 0
+            timed = randomness.below(_TIMELESS, randomness.derive_seed(seed, "times"), share.numbers) > 0
             inputs = replace(
                 inputs, times=inputs.times * timed[inputs.owners] if self._settings.model.reads_times else None
             )

@@ -2,66 +2,11 @@
 
 from dataclasses import dataclass
 
+from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.artifacts.lease import Lease
+from seqrec_dist.artifacts.saved_model import Origin
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.serving.model_index import Origin
-from seqrec_dist.storage import Location
-from seqrec_dist.training.lease import Lease
 from seqrec_dist.training.settings import WorkerSettings
-
-
-@dataclass(frozen=True)
-class RunFolder:
-    root: Location
-
-    @property
-    def identity(self) -> Location:
-        return self.root / "run.json"
-
-    @property
-    def config(self) -> Location:
-        return self.root / "config.yaml"
-
-    @property
-    def data(self) -> Location:
-        return self.root / "data"
-
-    @property
-    def leases(self) -> Location:
-        return self.root / "leases"
-
-    @property
-    def checkpoints(self) -> Location:
-        return self.root / "checkpoints"
-
-    @property
-    def history(self) -> Location:
-        return self.root / "history.jsonl"
-
-    @property
-    def metrics(self) -> Location:
-        return self.root / "metrics.json"
-
-    @property
-    def evaluation(self) -> Location:
-        return self.root / "evaluation.json"
-
-    @property
-    def report(self) -> Location:
-        return self.root / "report.html"
-
-    @property
-    def tensorboard(self) -> Location:
-        return self.root / "tensorboard"
-
-    @property
-    def model(self) -> Location:
-        return self.root / "model"
-
-    @property
-    def contents(self) -> list[Location]:
-        """What training writes, and nothing else may."""
-        files = [self.identity, self.config, self.history, self.metrics, self.report]
-        return [*files, self.data, self.checkpoints, self.model]
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from seqrec_dist.data.view import View
+from seqrec_dist.data.loading.view import View
+from seqrec_dist.distributed.messages import EpochEnd, Link, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
+from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
+from seqrec_dist.evaluation.metrics import Metrics
+from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.models.base import build_model
-from seqrec_dist.ranking.evaluator import ModelRanker, rank_all, summarise
-from seqrec_dist.ranking.metrics import Metrics
-from seqrec_dist.ranking.rounds import Rounds
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.report import tensorboard
-from seqrec_dist.report.events import EpochEnd, Link, Note, Tick
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.checkpoints import Checkpoints
+from seqrec_dist.training.checkpoints.keeper import Checkpoints
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
@@ -71,7 +71,7 @@ class Loop:
         self._lap()
         with closing(self._batches.between(progress.step, stop)) as batches:
             for batch in batches:
-                stopping, saving, ticking = self._wishes()
+                stopping, saving, ticking = self._poll_requests()
                 if stopping or saving or ticking:
                     self._settle()
                 if stopping or saving:
@@ -86,7 +86,7 @@ class Loop:
                 progress.targets += batch.targets
         self._settle()
 
-    def _wishes(self) -> tuple[bool, bool, bool]:
+    def _poll_requests(self) -> tuple[bool, bool, bool]:
         """Whether to stop, save or report before this step. Workers pool their wishes, to act at the same step."""
         step, leads, now = self.progress.step, self._group.leads, time.perf_counter()
         scheduled = self._checkpoints.scheduled(step)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from seqrec_dist import moments
+from seqrec_dist.core import dates
+from seqrec_dist.core.options import option
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
+from seqrec_dist.evaluation.settings import EvalSettings
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.objectives.settings import LossSettings
-from seqrec_dist.options import option
-from seqrec_dist.ranking.settings import EvalSettings
 
 
 @dataclass
@@ -95,7 +95,7 @@ class TrainSettings:
         self.lanes = self.lanes or min(self.batch_size, 128)
 
     def check(self) -> None:
-        moments.check("train.old_until", self.old_until)
+        dates.check("train.old_until", self.old_until)
         if self.lanes and self.lanes > self.batch_size:
             raise UserError(f"train.lanes={self.lanes} exceeds train.batch_size={self.batch_size}. Lower it.")
 

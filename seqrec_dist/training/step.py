@@ -6,17 +6,17 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from seqrec_dist import randomness
-from seqrec_dist.collectives import Group
+from seqrec_dist.core import randomness
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.base import Model, build_model
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.tables.optimizers import OPTIMIZERS, Verdict
+from seqrec_dist.tables.optimizers import OPTIMIZERS, StepDecision
 from seqrec_dist.tables.sharded import ShardedTable
-from seqrec_dist.training.averaging import DENSE_EVERY, Average
 from seqrec_dist.training.batches import Batch
-from seqrec_dist.training.engine import Engine
-from seqrec_dist.training.precision import DTYPES, LossScale, resolve_precision
-from seqrec_dist.training.schedule import learning_rate
+from seqrec_dist.training.optim.average import DENSE_EVERY, Average
+from seqrec_dist.training.optim.engine import Engine
+from seqrec_dist.training.optim.precision import DTYPES, LossScale, resolve_precision
+from seqrec_dist.training.optim.schedule import learning_rate
 from seqrec_dist.training.settings import WorkerSettings
 
 # Weight decay visits this many rows per step for each sequence of the batch, or more if a visit would else
@@ -39,7 +39,7 @@ class Learner:
         self._group, self._train, self._steps_per_epoch = group, train, steps_per_epoch
         self._whole_catalog = settings.loss.whole_catalog
         self.precision = resolve_precision(settings, catalog, group.device)
-        model = build_model(settings.model, randomness.key(self._seed, "dense"))
+        model = build_model(settings.model, randomness.derive_seed(self._seed, "dense"))
         if dense:
             model.load_state_dict(dense)
         self._dropout = model.dropout
@@ -50,7 +50,7 @@ class Learner:
         )
         self._scale = LossScale(group.device)
         # Zero until a gradient is not finite.
-        self._harm = torch.zeros((), device=group.device)
+        self._nonfinite = torch.zeros((), device=group.device)
         # What a checkpoint holds besides the engine: tensors with a row per item, and scalars.
         self.table_state = dict(self._rows.state)
         self.scalars = {"table_steps": self._rows.steps, **self._scale.scalars}
@@ -63,7 +63,7 @@ class Learner:
         """Descends the mean loss over all workers' targets. Returns this worker's summed loss."""
         group, train, scaled = self._group, self._train, self.precision == "fp16"
         scale = self._scale.value if scaled else 1.0
-        self._dropout.seed(randomness.key(self._seed, "dropout", step, group.rank), group.device)
+        self._dropout.seed(randomness.derive_seed(self._seed, "dropout", step, group.rank), group.device)
 
         route = batch.route.to(group.device)
         rows = self.table.fetch(route).requires_grad_()
@@ -79,35 +79,35 @@ class Learner:
         if group.size > 1:
             gradients /= group.size
 
-        def judge(dense_square: Tensor) -> Verdict:
+        def decide_step(dense_square: Tensor) -> StepDecision:
             norm = group.sum(dense_square + torch.linalg.vector_norm(gradients).square()).sqrt()
             divisor = (norm / train.clip).clamp(min=scale) if train.clip else torch.ones_like(norm) * scale
-            return Verdict(divisor, overflow=norm.isfinite().logical_not().float())
+            return StepDecision(divisor, overflow=norm.isfinite().logical_not().float())
 
         # With neither clipping nor a loss scale there is nothing to agree on, which saves a collective.
         lr = learning_rate(train, step, self._steps_per_epoch)
-        verdict = self.engine.step(lr, judge if train.clip or scaled else None)
+        decision = self.engine.step(lr, decide_step if train.clip or scaled else None)
         self._rows.step(
-            touched, gradients, lr * train.table_lr_scale, verdict, self.average.follow if self.average else None
+            touched, gradients, lr * train.table_lr_scale, decision, self.average.follow if self.average else None
         )
         if train.weight_decay:
-            self._decay_rows(step, lr * train.table_lr_scale, verdict)
+            self._decay_rows(step, lr * train.table_lr_scale, decision)
         if self.average:
             self.average.end_step(step, None if step % DENSE_EVERY else self.engine.weights())
-        if verdict and scaled:
-            self._scale.update(verdict.overflow)
+        if decision and scaled:
+            self._scale.update(decision.overflow)
         else:
-            self._harm += verdict.overflow if verdict else gradients.sum() * 0
+            self._nonfinite += decision.overflow if decision else gradients.sum() * 0
         return sum(losses[1:], losses[0])
 
-    def _decay_rows(self, step: int, lr: float, verdict: Verdict | None) -> None:
+    def _decay_rows(self, step: int, lr: float, decision: StepDecision | None) -> None:
         """Rows take turns, so each decays at the same rate however rarely it is touched, at a fixed cost per step."""
         train = self._train
         turns = -(-self.table.catalog // (_DECAYED_ROWS * train.batch_size))
         turns = max(min(turns, int(_LARGEST_DECAY / (train.lr * train.table_lr_scale * train.weight_decay))), 1)
         rows = slice((step - self.table.rows.start) % turns, None, turns)
         share = max(1 - lr * train.weight_decay, 0) ** turns - 1
-        change = self.table.weights[rows] * (share * verdict.taken if verdict else share)
+        change = self.table.weights[rows] * (share * decision.taken if decision else share)
         self.table.weights[rows].add_(change)
         if self.average:
             self.average.follow(rows, change)
@@ -128,4 +128,4 @@ class Learner:
 
     def diverged(self) -> bool:
         """Whether this worker met numbers that are not finite, for a reason that a lower loss scale cannot mend."""
-        return self._scale.exhausted() or bool(self._harm != 0) or not self.engine.is_finite()
+        return self._scale.exhausted() or bool(self._nonfinite != 0) or not self.engine.is_finite()

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.artifacts.weights import read_rows
 from seqrec_dist.data.catalog import Catalog, find_ids
-from seqrec_dist.serving.model_index import SavedModel
-from seqrec_dist.serving.weights import read_rows
 from seqrec_dist.tables.sharded import ShardedTable
 
 

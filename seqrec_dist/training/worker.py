@@ -4,23 +4,23 @@ import errno
 import socket
 from contextlib import closing
 
-from seqrec_dist.collectives import Group
-from seqrec_dist.data.view import View
+from seqrec_dist.artifacts.saved_model import INDEX, ITEMS, SavedModel
+from seqrec_dist.artifacts.shared_storage import require_files
+from seqrec_dist.artifacts.weights import read_dense, save_model
+from seqrec_dist.core.storage import Location
+from seqrec_dist.data.loading.view import View
+from seqrec_dist.distributed.group import Group
+from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
-from seqrec_dist.ranking.assessment import assess
+from seqrec_dist.evaluation.assessment import assess
 from seqrec_dist.ranking.scorer import Scorer
-from seqrec_dist.report.events import Link, Note
-from seqrec_dist.serving.model_index import INDEX, ITEMS, SavedModel
-from seqrec_dist.serving.shared_storage import require_files
-from seqrec_dist.serving.weights import read_dense, save_model
-from seqrec_dist.storage import Location
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.checkpoints import Checkpoints, has_checkpoint
+from seqrec_dist.training.checkpoints.keeper import Checkpoints, has_checkpoint
+from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
 from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
-from seqrec_dist.training.store import Store
 from seqrec_dist.training.warm_start import inherit_rows
 
 

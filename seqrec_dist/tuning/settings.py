@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from seqrec_dist.options import option
+from seqrec_dist.core.options import option
 
 SPACE = "tune.space."
 

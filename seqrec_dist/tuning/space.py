@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from seqrec_dist import randomness
+from seqrec_dist.core import randomness
 from seqrec_dist.errors import UserError
 from seqrec_dist.tuning.settings import SPACE, TuneSettings
 
@@ -30,7 +30,7 @@ def points(settings: TuneSettings, whole_numbers: set[str], seed: int) -> list[P
     trials = int(min(settings.trials or (size if is_grid else _DEFAULT_TRIALS), size))
     if trials > MOST_TRIALS:
         raise UserError(f"The search has {trials:,} trials, and the limit is {MOST_TRIALS:,}. Set tune.trials.")
-    generator = random.Random(randomness.key(seed, "search"))
+    generator = random.Random(randomness.derive_seed(seed, "search"))
     return list(islice(_distinct(space, whole_numbers, generator, 100 * trials + 1000), trials))
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from seqrec_dist.batch import pack
 from seqrec_dist.models.base import build_model
-from seqrec_dist.models.dropout import Dropout
 from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import pack
 from tests.support import sequences
 
 DIM, HEADS, LAYERS, MAX_LEN = 6, 2, 2, 9
@@ -162,7 +162,7 @@ def test_packed_equals_one_at_a_time_also_for_the_last_events_alone(name, layers
 @pytest.mark.parametrize("training", [False, True])
 def test_no_position_sees_the_future_or_another_sequence(name, training):
     model, rows = make(name, dropout=0.05)
-    assert pack(sequences(LENGTHS), MAX_LEN).packing.shelves[0].rows < len(LENGTHS), "some sequences must share a row"
+    assert pack(sequences(LENGTHS), MAX_LEN).packing.buckets[0].rows < len(LENGTHS), "some sequences must share a row"
     jacobian = torch.autograd.functional.jacobian(lambda x: queries(model.train(training), x)[:, 0], rows)
     allowed = torch.block_diag(*(torch.ones(n, n).tril() for n in LENGTHS)).bool()
     depends = jacobian.abs().sum(2) > 0

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from seqrec_dist.batch import MicroBatch, pack
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.base import build_model
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.objectives import objective
 from seqrec_dist.objectives.settings import LossSettings
+from seqrec_dist.ops.packing import MicroBatch, pack
 from tests.support import sequences
 
 CATALOG = 9

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives.settings import LossSettings
 from seqrec_dist.objectives.shared import SharedSampler
 
@@ -27,9 +27,9 @@ def test_corrected_negatives_estimate_a_sum_over_the_catalog(kind, negatives):
 
 
 def test_a_small_catalog_is_taken_whole_and_hits_are_found():
-    drawn = sampler("shared", 500).draw(np.array([3]), key=0)
+    drawn = sampler("shared", 500).draw(np.array([3]), seed=0)
     assert (drawn.items.tolist(), drawn.offsets.tolist()) == (list(range(200)), [0] * 200)
-    drawn = sampler("in_batch", 8, logq=False).draw(np.array([7, 3, 7]), key=0)
+    drawn = sampler("in_batch", 8, logq=False).draw(np.array([7, 3, 7]), seed=0)
     assert drawn.items[drawn.offsets == 0].tolist() == [3, 7]
     assert drawn.hits(np.array([0, 3, 7, 9])).tolist() == [-1, *np.flatnonzero(drawn.offsets == 0), -1]
 

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.ranking import top_k
-from tests.ranking.test_evaluator import Vectors
-from tests.test_jagged import jagged
+from tests.core.test_ragged import ragged
+from tests.evaluation.test_evaluator import Vectors
 
 
 @given(st.integers(1, 2000), st.integers(1, 12), st.sampled_from([None, 0.003, 0.6]), st.integers(0, 99))
@@ -20,7 +20,7 @@ def test_top_k_equals_a_full_sort(items, k, allowed_share, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(top_k._TILE, "cpu", (3, 1100))
         scorer = Vectors(None, torch.from_numpy(keys), Group())
-        found, values = top_k.top_k(scorer, torch.from_numpy(queries), k, jagged(seen), allowed)
+        found, values = top_k.top_k(scorer, torch.from_numpy(queries), k, ragged(seen), allowed)
     for user, row in enumerate(scores):
         expected = [i for i in np.argsort(-row) if i not in seen[user] and (allowed is None or allowed[i])][:k]
         assert found[user].tolist() == expected + [-1] * (min(k, items) - len(expected))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqrec_dist.collectives import Group
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.tables.sharded import ShardedTable, plan_routes
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.storage import Location
 from seqrec_dist.tables import sharded
-from seqrec_dist.training import checkpoints
+from seqrec_dist.training.checkpoints import keeper
 from tests.support import LIKE_SGD, TINY, assert_same_run, command, history_of, wait_until
 
 
@@ -138,7 +138,7 @@ def test_a_full_disk_loses_no_earlier_checkpoint(workers, arguments, tmp_path, m
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match="is full"):  # noqa: PT012
-        patch.setattr(checkpoints, "save_table", no_space)
+        patch.setattr(keeper, "save_table", no_space)
         workers.train(1, tmp_path / "run", *arguments)
     assert saved_steps(tmp_path / "run") == [2, 4, 6]
     workers.train(1, tmp_path / "run", *arguments)

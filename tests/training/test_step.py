@@ -1,16 +1,16 @@
 import pytest
 import torch
 
-from seqrec_dist import randomness
-from seqrec_dist.collectives import Group
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
+from seqrec_dist.core import randomness
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.base import build_model
 from seqrec_dist.objectives.objective import Objective
 from seqrec_dist.tables.sharded import ShardedTable
-from seqrec_dist.training.averaging import DENSE_EVERY, kept_share
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.precision import FIRST_LOSS_SCALE
-from seqrec_dist.training.schedule import learning_rate
+from seqrec_dist.training.optim.average import DENSE_EVERY, kept_share
+from seqrec_dist.training.optim.precision import FIRST_LOSS_SCALE
+from seqrec_dist.training.optim.schedule import learning_rate
 from seqrec_dist.training.step import Learner
 from tests.support import LIKE_SGD, TINY, prepared
 
@@ -27,7 +27,7 @@ def plain_pytorch(dataset, arguments):
     settings = load_settings([*arguments, "train.accumulation=1"])
     train, model, batches = (
         settings.train,
-        build_model(settings.model, randomness.key(0, "dense")),
+        build_model(settings.model, randomness.derive_seed(0, "dense")),
         Batches(dataset, settings, Group()),
     )
     objective = Objective(model, settings.loss, dataset.manifest.items, Group())

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import seqrec_dist
-from seqrec_dist.collectives import Group
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
+from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
-from seqrec_dist.storage import Location
 from seqrec_dist.training.batches import Batches
 from tests.support import TINY, assert_same_run, history_of, weights_of, write_log
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqrec_dist.config import load_settings
+from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.training.batches import Batches
 from tests.support import LIKE_SGD, TINY, assert_same_run, history_of, metrics_of, prepared, weights_of, write_log

@@ -1,0 +1,60 @@
+"""The files and folders of a run."""
+
+from dataclasses import dataclass
+
+from seqrec_dist.core.storage import Location
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Location
+
+    @property
+    def identity(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def config(self) -> Location:
+        return self.root / "config.yaml"
+
+    @property
+    def data(self) -> Location:
+        return self.root / "data"
+
+    @property
+    def leases(self) -> Location:
+        return self.root / "leases"
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.root / "checkpoints"
+
+    @property
+    def history(self) -> Location:
+        return self.root / "history.jsonl"
+
+    @property
+    def metrics(self) -> Location:
+        return self.root / "metrics.json"
+
+    @property
+    def evaluation(self) -> Location:
+        return self.root / "evaluation.json"
+
+    @property
+    def report(self) -> Location:
+        return self.root / "report.html"
+
+    @property
+    def tensorboard(self) -> Location:
+        return self.root / "tensorboard"
+
+    @property
+    def model(self) -> Location:
+        return self.root / "model"
+
+    @property
+    def contents(self) -> list[Location]:
+        """What training writes, and nothing else may."""
+        files = [self.identity, self.config, self.history, self.metrics, self.report]
+        return [*files, self.data, self.checkpoints, self.model]

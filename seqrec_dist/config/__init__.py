@@ -1,0 +1,1 @@
+"""All settings: their schema, what the user gave, and the checks."""

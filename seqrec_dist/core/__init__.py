@@ -1,0 +1,1 @@
+"""Storage, ragged arrays, keyed randomness, dates and declared options. Nothing here imports torch."""

@@ -1,0 +1,108 @@
+"""Lists of unequal length as flat values with offsets, so that NumPy handles all of them at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+
+
+def offsets_of(lengths: Ints | NDArray[np.bool_]) -> Ints:
+    """Where each list starts, and after them the total: [lists] -> [lists + 1]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """`arange(start, start + length)` for each pair, concatenated."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def distinct_places(*arrays: Ints) -> tuple[Ints, list[Ints]]:
+    """The sorted, distinct values of all arrays, and each array as indices into them. Values lie in [0, 2**31)."""
+    values = np.concatenate([array.ravel() for array in arrays], dtype=np.int64)
+    # Sorting values together with their places is several times as fast as the argsort in np.unique.
+    pairs = np.sort(values << 32 | np.arange(len(values)))
+    first = np.ones(len(values), bool)
+    np.not_equal((ordered := pairs >> 32)[1:], ordered[:-1], out=first[1:])
+    values[pairs & 0xFFFFFFFF] = np.cumsum(first) - 1
+    bounds = pairwise(accumulate((array.size for array in arrays), initial=0))
+    return ordered[first], [values[a:b].reshape(array.shape) for (a, b), array in zip(bounds, arrays, strict=True)]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """List `i` is `values[offsets[i]:offsets[i + 1]]`. `times`, if any, go with the values."""
+
+    values: Ints
+    offsets: Ints
+    times: Ints | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Without times."""
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The list that each value belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def lists(self, start: int, stop: int) -> Self:
+        """Lists `start` to `stop`, without a copy of their values."""
+        offsets = self.offsets[start : stop + 1]
+        return self._picked(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+
+    def take(self, lists: Ints) -> Self:
+        return self.spans(self.offsets[lists], self.lengths[lists])
+
+    def cut(self, starts: Ints | int, stops: Ints) -> Self:
+        """Each list's values from its entry in `starts` to its entry in `stops`."""
+        return self.spans(self.offsets[:-1] + starts, stops - starts)
+
+    def spans(self, starts: Ints, lengths: Ints) -> Self:
+        """A list for each of these ranges of the flat values."""
+        return self._picked(ranges(starts, lengths), offsets_of(lengths))
+
+    def where(self, kept: NDArray[np.bool_]) -> Self:
+        return self._picked(kept, offsets_of(kept)[self.offsets])
+
+    def _picked(self, index: Any, offsets: Ints) -> Self:
+        return type(self)(self.values[index], offsets, None if self.times is None else self.times[index])
+
+    def or_else(self, value: int) -> Self:
+        """With `value` in each list that is empty."""
+        empty = self.offsets[:-1][self.lengths == 0]
+        times = None if self.times is None else np.insert(self.times, empty, 0)
+        return type(self)(np.insert(self.values, empty, value), offsets_of(np.maximum(self.lengths, 1)), times)
+
+    def distinct(self) -> Self:
+        """Each list sorted and without repeats. Values must lie in [0, 2**32)."""
+        pairs = np.sort(self.owners << 32 | self.values)
+        first = np.ones(len(pairs), bool)
+        first[1:] = pairs[1:] != pairs[:-1]
+        pairs = pairs[first]
+        return type(self)(pairs & 0xFFFFFFFF, np.searchsorted(pairs, np.arange(len(self) + 1) << 32))
+
+    @cached_property
+    def _absent_before(self) -> Ints:
+        return self.owners << 32 | self.values - (np.arange(len(self.values)) - self.offsets[self.owners])
+
+    def nth_absent(self, lists: Ints, n: Ints) -> Ints:
+        """The `n`-th natural number (from 0) that is not in each of the `distinct` lists. Both broadcast."""
+        return n + np.searchsorted(self._absent_before, lists << 32 | n, side="right") - self.offsets[lists]

@@ -1,0 +1,173 @@
+"""Prepares a raw log: maps the items, partitions the users, and commits the manifest last."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrec_dist.core.ragged import Ints
+from seqrec_dist.core.storage import Location
+from seqrec_dist.data.build.partition import Partition, Written, write_partition
+from seqrec_dist.data.build.selection import select_events, ties_follow_item_ids
+from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
+from seqrec_dist.data.logs import sql
+from seqrec_dist.data.logs.events import read_events
+from seqrec_dist.data.logs.source import Source
+from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.errors import UserError
+
+PARTITION_EVENTS = 2_000_000
+MOST_ITEMS = 2**31 - 1
+# Each build has a folder of its own, so the manifest switches from one to the next in a single write.
+_BUILD = re.compile(r"build-[0-9a-f]{12}")
+
+Say = Callable[[str], None]
+# Applies a function to each partition, somewhere, and gives the results in order.
+RunTasks = Callable[[Callable[[Partition], Written], Iterable[Partition], Say], Iterator[Written]]
+
+
+def reading_settings(settings: DataSettings) -> dict[str, Any]:
+    """The settings that, with the log's content, decide the dataset."""
+    return {key: value for key, value in asdict(settings).items() if key != "path"}
+
+
+def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
+    """Writes the dataset to `out`, unless it is already there."""
+    recipe = (source.digest, reading_settings(settings))
+    if (out / MANIFEST).is_file():
+        found = Dataset.open(out)
+        if (found.manifest.source, found.manifest.settings) == recipe and not found.missing_files():
+            return found
+    elif out.is_file() or any(not _BUILD.fullmatch(child.name) for child in out.children()):
+        raise UserError(f"{out} exists and is not a prepared dataset. Choose an empty or new folder.")
+
+    build = out / f"build-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:12]}"
+    with TemporaryDirectory(prefix="seqrec-") as scratch:
+        manifest = _build(source, settings, build, Path(scratch), run_tasks, say)
+    manifest.write(out)
+    for child in out.children():
+        if _BUILD.fullmatch(child.name) and child != build:
+            child.remove()
+    return Dataset(out, manifest)
+
+
+def _build(
+    source: Source, settings: DataSettings, build: Location, scratch: Path, run_tasks: RunTasks, say: Say
+) -> Manifest:
+    with sql.connect(scratch) as db, sql.progress(db, say):
+        say(f"Reading {source.name}")
+        events = read_events(db, source, settings, scratch)
+        selection = select_events(db, events, settings, scratch)
+        ties = "file" if events.columns.time is None else source.ties if settings.ties == "auto" else settings.ties
+        if ties == "auto":
+            ties = "shuffle" if events.own_times and ties_follow_item_ids(db, selection.known) else "file"
+        count = -(-selection.known // PARTITION_EVENTS)
+        step = say if count > 1 else lambda text: None
+        step("Numbering the items")
+        catalog = _map_items(db, scratch / "items.parquet")
+        step(f"Splitting the users into {count} partitions")
+        folders = _partition(db, count, ties == "shuffle", scratch)
+
+    partitions = (
+        Partition(
+            f"{build.name}/users-{number:05d}",
+            [file.read() for file in folder.files()],
+            settings.split,
+            selection.cut,
+            drop_repeats=events.own_times,
+        )
+        for number, folder in enumerate(folders)
+    )
+    step("Writing the histories")
+    parts, digest, train_ends = [], hashlib.sha256(), []
+    train_counts, totals, lengths = np.zeros(catalog, np.int64), Counter[str](), Counter[int]()
+    results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
+    for done, written in enumerate(results, 1):
+        for part, content in written.files:
+            (build.parent / part.file).write(content)
+            parts.append(part)
+            digest.update(content)
+        train_counts[written.items] += written.train_counts
+        totals += written.totals
+        lengths += written.lengths
+        train_ends += [] if written.train_until is None else [written.train_until]
+        if done * 10 // count > (done - 1) * 10 // count:
+            step(f"  {done / count:.0%}")
+    digest.update(_write_items(scratch / "items.parquet", train_counts, build / "items.parquet"))
+
+    sizes = sorted(lengths)
+    kept = sum(size * lengths[size] for size in sizes)
+    dropped = events.dropped | selection.dropped
+    dropped["repeating a user, item and time"] = totals["duplicates"]
+    dropped["after data.cut, beyond the user's test target"] = totals["beyond_target"]
+    return Manifest(
+        users=lengths.total(),
+        items=catalog,
+        events=kept,
+        train_events=totals["train_events"],
+        median_length=sizes[np.searchsorted(np.cumsum([lengths[size] for size in sizes]), lengths.total() / 2)],
+        longest=sizes[-1],
+        repeat_share=totals["repeats"] / totals["train_events"],
+        tied_share=totals["tied"] / (kept + totals["beyond_target"]),
+        new_targets=totals["new_targets"],
+        cut=selection.cut,
+        train_until=max(train_ends, default=None),
+        ties=ties,
+        dropped={reason: rows for reason, rows in dropped.items() if rows},
+        columns=asdict(events.columns),
+        source=source.digest,
+        settings=reading_settings(settings),
+        fingerprint=digest.hexdigest(),
+        items_file=f"{build.name}/items.parquet",
+        parts=parts,
+    )
+
+
+def _map_items(db: sql.Database, file: Path) -> int:
+    """Writes the distinct items in hash order, which spreads popular ones evenly over the table's shards."""
+    query = "SELECT item FROM (SELECT DISTINCT item FROM known) ORDER BY hash(item::VARCHAR), item"
+    (catalog,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)}")
+    if catalog > MOST_ITEMS:
+        raise UserError(f"The log has {catalog:,} items, and the limit is {MOST_ITEMS:,}.")
+    db.execute(
+        f"CREATE VIEW items AS SELECT item, file_row_number::INTEGER AS index FROM read_parquet({sql.paths([file])})"
+    )
+    return int(catalog)
+
+
+def _partition(db: sql.Database, count: int, shuffle_ties: bool, scratch: Path) -> list[Location]:
+    """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order."""
+    # By the ids and not the items' numbers, so that a longer log keeps the order, and with it the held-out events.
+    tie = "hash(user::VARCHAR || ' ' || item::VARCHAR || ' ' || time) >> 1" if shuffle_ties else "place"
+    db.execute("SET preserve_insertion_order = false")
+    db.execute(f"""
+        COPY (
+            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, ({tie})::BIGINT AS place,
+                (hash(user::VARCHAR) >> 32) * {count} >> 32 AS part
+            FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
+        ) TO {sql.text(scratch / "partitions")} (FORMAT parquet, PARTITION_BY part)
+    """)
+    return sorted(Location.parse(scratch / "partitions").children(), key=lambda folder: int(folder.name.split("=")[1]))
+
+
+def _write_items(ids: Path, train_counts: Ints, target: Location) -> bytes:
+    """Row `i` of the target is the item with index `i`. Returns the file's digest."""
+    source, draft, done = pq.ParquetFile(ids), ids.with_name("counted.parquet"), 0
+    schema = pa.schema([("item_id", source.schema_arrow[0].type), ("train_count", pa.int64())])
+    with pq.ParquetWriter(draft, schema, write_page_checksum=True) as writer:
+        for batch in source.iter_batches(1 << 20):
+            writer.write_batch(pa.record_batch([batch[0], train_counts[done : done + len(batch)]], schema=schema))
+            done += len(batch)
+    Location.parse(draft).copy_to(target)
+    with draft.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

@@ -1,0 +1,88 @@
+"""Decides which events a dataset keeps, and in which order equal times stand."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqrec_dist.data.logs import sql, times
+from seqrec_dist.data.logs.events import Events
+from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.errors import UserError
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Describes two views like `events`: `known`, which may inform training, and `later`, from the cut on."""
+
+    known: int
+    cut: int | None
+    dropped: dict[str, int]
+
+
+def select_events(db: sql.Database, events: Events, settings: DataSettings, scratch: Path) -> Selection:
+    """The k-core counts only events before the cut, so that nothing after it decides what trains."""
+    cut = _cut(db, events, settings.cut) if settings.cut else None
+    db.execute(f"CREATE VIEW earlier AS FROM events WHERE {'true' if cut is None else f'time < {cut}'}")
+    earlier = events.count if cut is None else sql.one_row(db, "SELECT count(*) FROM earlier")[0]
+    known = earlier
+    if settings.min_events > 1:
+        _define_core(db, settings.min_events, events.own_times, scratch)
+        (known,) = sql.one_row(db, "SELECT count(*) FROM known")
+        if not known:
+            raise UserError(f"No event is left after data.min_events={settings.min_events}. Lower it.")
+    else:
+        db.execute("CREATE VIEW known AS FROM earlier")
+    wanted = "false" if cut is None else f"time >= {cut} AND user IN (SELECT user FROM known)"
+    db.execute(f"CREATE VIEW later AS FROM events WHERE {wanted}")
+    dropped = {
+        "a user or item below data.min_events": earlier - known,
+        "after data.cut, of a user with no history": events.count
+        - earlier
+        - sql.one_row(db, "SELECT count(*) FROM later")[0],
+    }
+    return Selection(known, cut, dropped)
+
+
+def _cut(db: sql.Database, events: Events, cut: str) -> int:
+    if events.columns.time is None:
+        raise UserError("data.split=time needs times, and this log has none. Name the column with data.time=COLUMN.")
+    first, last = sql.one_row(db, "SELECT min(time), max(time) FROM events")
+    for time in times.readings_of_time(cut, events.time_unit):
+        if first < time <= last:
+            return time
+    span = " to ".join(times.show_time(time, events.time_unit) for time in (first, last))
+    raise UserError(f"data.cut={cut} leaves no event on one side. The log runs from {span}.")
+
+
+def _define_core(db: sql.Database, least: int, own_times: bool, scratch: Path) -> None:
+    """Defines `known` as the events whose user and item each keep at least `least` events, repeats aside."""
+    file, distinct = (
+        scratch / "pairs.parquet",
+        f"SELECT DISTINCT user, item, {'time' if own_times else 'place'} FROM earlier",
+    )
+    db.execute(f"COPY (SELECT user, item FROM ({distinct})) TO {sql.text(file)}")
+
+    def keep(role: str, among: str) -> int:
+        rows = f"SELECT {role} FROM read_parquet({sql.paths([file])}) {among} GROUP BY ALL HAVING count(*) >= {least}"
+        return int(sql.one_row(db, f"CREATE OR REPLACE TABLE core_{role}s AS {rows}")[0])
+
+    before, items = None, keep("item", "")
+    while items != before:
+        keep("user", "SEMI JOIN core_items USING (item)")
+        before, items = items, keep("item", "SEMI JOIN core_users USING (user)")
+    db.execute("CREATE VIEW known AS FROM earlier SEMI JOIN core_users USING (user) SEMI JOIN core_items USING (item)")
+
+
+def ties_follow_item_ids(db: sql.Database, known: int) -> bool:
+    """Whether the file lists a user's simultaneous events by item id, which would give the next item away."""
+    pairs, *ordered = sql.one_row(
+        db,
+        f"""SELECT count(*), count(*) FILTER (item > before), count(*) FILTER (item < before),
+                count(*) FILTER (try_cast(item AS DECIMAL(38, 9)) > try_cast(before AS DECIMAL(38, 9))),
+                count(*) FILTER (try_cast(item AS DECIMAL(38, 9)) < try_cast(before AS DECIMAL(38, 9)))
+            FROM (
+                SELECT item::VARCHAR AS item, lag(item::VARCHAR) OVER (PARTITION BY user, time ORDER BY place) AS before
+                FROM known WHERE hash(user::VARCHAR) % {-(-known // 1_000_000)} = 0
+            ) WHERE item != before""",
+    )
+    # Fewer pairs than this could all rise by chance.
+    return bool(pairs >= 8 and max(ordered) >= 0.95 * pairs)

@@ -1,0 +1,1 @@
+"""Feeds a prepared dataset's histories to training and evaluation."""

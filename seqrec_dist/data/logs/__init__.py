@@ -1,0 +1,1 @@
+"""Reads a raw log, whatever its form, into clean events."""

@@ -1,0 +1,130 @@
+"""Finds the files of a raw log and identifies their content."""
+
+import fnmatch
+import glob
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrec_dist.core.storage import Location
+from seqrec_dist.data.logs import benchmarks
+from seqrec_dist.data.synthetic import synthetic_log
+from seqrec_dist.errors import UserError
+
+# What Spark, Petastorm, Hadoop and people leave beside the data.
+_SIDE_FILE = re.compile(r"(^|/)([._][^/=]*(/|$)|(README|LICENSE)[^/]*$)|\$folder\$$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Files:
+    """A log in one or more files below `root`. `ties` is what `data.ties=auto` means for it, if that is known."""
+
+    name: str
+    root: Location
+    files: list[Location]
+    ties: str = "auto"
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the content: sizes and dates change when a log is copied, and may not when it is edited."""
+        digest = hashlib.sha256(self.ties.encode())
+        for file in self.files:
+            digest.update(f"\0{file.parent.relative_to(self.root)}\0".encode())  # folder names can hold columns
+            for block in file.blocks():
+                digest.update(block)
+        return digest.hexdigest()
+
+    def on_disk(self, scratch: Path) -> tuple[Path, list[Path]]:
+        """The root and the files, downloaded to `scratch` if need be."""
+        root = Location(self.root.path) if self.root.is_local else Location.parse(scratch / "download")
+        files = [root / file.relative_to(self.root) for file in self.files]
+        for file, local in zip(self.files, files, strict=True):
+            if file != local:
+                file.copy_to(local)
+        return Path(root.path), [Path(file.path) for file in files]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A log in memory, held as the bytes of a Parquet file."""
+
+    name: str
+    parquet: pa.Buffer
+    ties: str = "auto"
+
+    @classmethod
+    def of(cls, frame: Any, name: str = "table") -> Self:
+        """Takes a pandas, Polars or Arrow table."""
+        sink = pa.BufferOutputStream()
+        try:
+            table = pa.table(frame)
+            # Parquet's writer does not take Polars' categories, which are string views.
+            text = pa.dictionary(pa.int64(), pa.large_string())
+            views = {
+                f.name for f in table.schema if pa.types.is_dictionary(f.type) and f.type.value_type == pa.string_view()
+            }
+            pq.write_table(
+                table.cast(pa.schema(f.with_type(text) if f.name in views else f for f in table.schema)), sink
+            )
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise UserError(f"Cannot read this {type(frame).__name__} as a table: {error}") from error
+        return cls(name, sink.getvalue())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.parquet).hexdigest()
+
+    def on_disk(self, scratch: Path) -> tuple[Path, list[Path]]:
+        (scratch / "table.parquet").write_bytes(self.parquet)
+        return scratch, [scratch / "table.parquet"]
+
+
+Source = Files | Table
+
+
+def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Source:
+    """A file or folder wins over a benchmark of the same name."""
+    if frame is not None:
+        if path is not None:
+            raise UserError("Give either a table or data.path, not both.")
+        return Table.of(frame)
+    if path is None:
+        return Table.of(synthetic_log(), "synthetic")
+    place = Location.parse(path)
+    if place.is_file():
+        return Files(place.name, place.parent, [place])
+    if place.is_folder():
+        return _files(path, place, place.files())
+    if path in benchmarks.BENCHMARKS:
+        file = Location.parse(benchmarks.fetch(path, say))
+        return Files(path, file.parent, [file], ties="file")  # as in the published figures
+    if not glob.has_magic(place.path):
+        raise UserError(f"data.path={path} does not exist.{benchmarks.hint(path)}")
+    root = replace(place, path=re.split(r"/[^/]*[*?[]", place.path)[0] or "/")
+    return _files(path, root, _matches(root, place.path))
+
+
+def _files(path: str, root: Location, found: list[Location]) -> Files:
+    if any("/_delta_log/" in file.path for file in found):
+        raise UserError(f"{path} is a Delta table, whose files include deleted rows. Export it to plain Parquet.")
+    files = [file for file in found if not _SIDE_FILE.search(file.relative_to(root))]
+    if not files:
+        raise UserError(f"data.path={path} holds no log files.")
+    # Numbers in names count by value, so that day-2 comes before day-10 where file order is time order.
+    files.sort(key=lambda file: (re.sub(r"\d+", lambda number: number[0].zfill(20), file.path), file.path))
+    return Files(root.name, root, files)
+
+
+def _matches(root: Location, pattern: str) -> list[Location]:
+    """The files that match, or that lie in a folder that matches."""
+    if root.is_local:
+        found = [Location(path) for path in glob.glob(pattern, recursive=True)]
+        return list({file for place in found for file in ([place] if place.is_file() else place.files())})
+    return [file for file in root.files() if any(fnmatch.fnmatchcase(file.path, pattern + end) for end in ("", "/*"))]

@@ -1,0 +1,1 @@
+"""The workers' process group, and the messages between the leading worker and the driver."""

@@ -1,0 +1,1 @@
+"""Metrics, baselines and analyses, and the guard against testing on trained events."""

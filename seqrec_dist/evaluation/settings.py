@@ -1,0 +1,65 @@
+"""How models are evaluated and chosen."""
+
+import re
+from dataclasses import dataclass
+
+from seqrec_dist.core import dates
+from seqrec_dist.core.options import option
+from seqrec_dist.errors import UserError
+
+MOST_SAMPLED = 100_000
+
+
+@dataclass
+class EvalSettings:
+    protocols: list[str] = option(  # noqa: RUF009
+        ["full", "sampled100"],
+        "full ranks the catalog; sampledN ranks N uniform negatives, and popularN ranks N drawn by popularity. "
+        "The first one chooses the model.",
+    )
+    cutoffs: list[int] = option([1, 5, 10], "Where HR and NDCG cut the ranking.", at_least=1, free=True)  # noqa: RUF009
+    metric: str = option("ndcg@10", "The validation metric that chooses the model: hr@K, ndcg@K or mrr.")
+    every_epochs: int = option(1, "Epochs between validations.", at_least=1)
+    max_users: int | None = option(
+        None,
+        "One fixed sample of users for validation, test and baselines. "
+        "Default: all, unless that would take far longer than training.",
+        at_least=1,
+    )
+    valid_after: str | None = option(
+        None,
+        "Validate only on targets after this ISO date. "
+        "Default: on all, or on those that the model of train.init_from cannot have trained on.",
+    )
+    exclude_seen: bool | None = option(
+        None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."
+    )
+
+    def check(self) -> None:
+        if not self.protocols:
+            raise UserError("eval.protocols is empty. Give at least one, such as [full,sampled100].")
+        for protocol in self.protocols:
+            if (
+                not re.fullmatch(r"full|(sampled|popular)[1-9]\d*", protocol)
+                or sampled_negatives(protocol) > MOST_SAMPLED
+            ):
+                raise UserError(
+                    f"eval.protocols has {protocol}. Use full, or sampledN or popularN with N up to {MOST_SAMPLED}, "
+                    "such as sampled100."
+                )
+        if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
+            raise UserError(f"eval.metric={self.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
+        dates.check("eval.valid_after", self.valid_after)
+
+    @property
+    def valid_after_microseconds(self) -> int | None:
+        return None if self.valid_after is None else dates.microseconds(self.valid_after)
+
+    @property
+    def all_cutoffs(self) -> list[int]:
+        return sorted({*self.cutoffs, *map(int, self.metric.split("@")[1:])})
+
+
+def sampled_negatives(protocol: str) -> int:
+    """N for `sampledN` and `popularN`, and 0 for `full`."""
+    return int(re.sub(r"\D", "", protocol) or 0)

@@ -1,0 +1,154 @@
+"""The packed batch: whole sequences side by side in rows, with next to no padding."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqrec_dist.core.ragged import Ints, Ragged, ranges
+
+# Attention over shorter rows is no cheaper on a CPU.
+_SHORTEST_ROW = 16
+_WORTH_A_BUCKET = 48
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """A group of tensors that moves to a device as one."""
+
+    def pinned(self, device: torch.device) -> Self:
+        """In memory from which `device` can copy while the host goes on."""
+        return self if device.type == "cpu" else self._mapped(Tensor.pin_memory)
+
+    def to(self, device: torch.device) -> Self:
+        return self if device.type == "cpu" else self._mapped(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        groups = {name: value._mapped(change) for name, value in values.items() if isinstance(value, Tensors)}
+        return replace(self, **groups, **{name: change(v) for name, v in values.items() if isinstance(v, Tensor)})
+
+
+class Bucket(NamedTuple):
+    """Rows of one length, which follow each other from slot `first` on."""
+
+    first: int
+    rows: int
+    length: int
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.rows * self.length
+
+    def of(self, values: Tensor) -> Tensor:
+        """[slots] -> [rows, length]"""
+        return values[self.first : self.stop].view(-1, self.length)
+
+
+@dataclass(frozen=True)
+class Packing(Tensors):
+    """A line of slots, cut into rows that hold sequences. Slots after the last bucket only round the size up.
+
+    positions: [slots], the position index. A sequence's newest event has `max_len - 1`.
+    starts: [slots], the column where the slot's sequence starts. A spare slot is its own sequence.
+    times: [slots], in seconds, for a model that reads them and events that have them.
+    """
+
+    buckets: tuple[Bucket, ...]
+    positions: Tensor
+    starts: Tensor
+    times: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class MicroBatch(Tensors):
+    """What one forward pass needs.
+
+    lookups: indices into the rows that the step fetched. First each slot's input, then each slot's positive, and then
+        either the shared negatives, or each slot's first negative, each slot's second, and so on.
+    weights: [slots], the weight of a target's gradient, and 0 for a spare slot. The reported loss counts targets alike.
+    hits: for shared negatives [slots, 1], which of them is the positive, or -1. Else [slots, negatives], whether it is.
+    offsets: [shared negatives], added to their scores.
+    """
+
+    packing: Packing
+    lookups: Tensor
+    weights: Tensor
+    hits: Tensor
+    offsets: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A packing as the host sees it. slots: [events], each event's slot, in the order of the sequences."""
+
+    packing: Packing
+    slots: Ints
+
+    def spread(self, values: NDArray[Any]) -> Tensor:
+        """[events, ...] -> [slots, ...], with zeros in spare slots."""
+        spread = np.zeros((len(self.packing.positions), *values.shape[1:]), values.dtype)
+        spread[self.slots] = values
+        return torch.from_numpy(spread)
+
+
+def pack(sequences: Ragged, max_len: int, uniform: bool = False) -> Layout:
+    """Lays out sequences that each have 1 to `max_len` events. No sequences give one spare slot.
+
+    A CPU does least work when short sequences have short rows. A GPU wants `uniform`: few kernels and few shapes.
+    """
+    lengths = sequences.lengths
+    longest = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=1 if uniform else 3))
+    first_slots, buckets = _best_fit(lengths, longest, longest if uniform else _SHORTEST_ROW)
+    if uniform:
+        buckets = [Bucket(0, _round_up(buckets[0].rows, significant_bits=4), longest)]
+    size = buckets[-1].stop if uniform else _round_up(buckets[-1].stop, significant_bits=5)
+
+    slots = ranges(first_slots, lengths)
+    positions, starts = np.zeros((2, size), np.int64)
+    positions[slots] = slots + np.repeat(max_len - lengths - first_slots, lengths)
+    for first, rows, length in buckets:
+        starts[first : first + rows * length].reshape(rows, length)[:] = np.arange(length)
+    starts[slots] = np.repeat(starts[first_slots], lengths)
+    layout = Layout(Packing(tuple(buckets), torch.from_numpy(positions), torch.from_numpy(starts)), slots)
+    if sequences.times is None:
+        return layout
+    return Layout(replace(layout.packing, times=layout.spread(sequences.times)), slots)
+
+
+def _round_up(size: int, significant_bits: int) -> int:
+    """Few distinct shapes let kernels and captured graphs be reused."""
+    unit = 1 << max(size.bit_length() - significant_bits, 0)
+    return -(-size // unit) * unit
+
+
+def _best_fit(lengths: Ints, longest_row: int, shortest_row: int) -> tuple[Ints, list[Bucket]]:
+    """Each sequence's first slot: longest first, each into the fullest row that still has room.
+
+    A new bucket starts when sequences fit rows of half the length, or of three quarters if that saves many columns.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    gaps: list[tuple[int, int]] = []  # (free slots, first free slot) of each row, sorted
+    buckets, placed = [], []
+    first, rows, length = 0, 0, longest_row
+    for size in lengths[order].tolist():
+        fit = bisect_left(gaps, (size, 0))
+        if fit < len(gaps):
+            free, slot = gaps.pop(fit)
+        else:
+            if rows and max(size, shortest_row) <= max(length // 2, min(length - _WORTH_A_BUCKET, length * 3 // 4)):
+                buckets.append(Bucket(first, rows, length))
+                first, rows, length = first + rows * length, 0, max(size, shortest_row)
+            free, slot = length, first + rows * length
+            rows += 1
+        placed.append(slot)
+        if free > size:
+            insort(gaps, (free - size, slot + size))
+    first_slots = np.empty(len(lengths), np.int64)
+    first_slots[order] = placed
+    return first_slots, [*buckets, Bucket(first, max(rows, 1), length)]

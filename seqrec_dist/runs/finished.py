@@ -1,0 +1,89 @@
+"""Opens a finished run for the verbs that use its model: its settings, its model, and the histories to read."""
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
+from seqrec_dist.config.schema import Settings, compose, given_settings, read_recipe, split_table
+from seqrec_dist.core.storage import Location
+from seqrec_dist.data.dataset import Dataset, is_prepared
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.ray_connection import cluster_in_reach
+
+
+@dataclass(frozen=True)
+class ServedRun:
+    """`other_data` tells whether the user asked for other data than the run's."""
+
+    folder: RunFolder
+    settings: Settings
+    table: Any
+    other_data: bool
+
+    @classmethod
+    def open(cls, verb: str, keys: Sequence[str], arguments: Sequence[Any], sections: Mapping[str, Any]) -> Self:
+        """The run's own settings are the defaults, but for `cluster`, which is about the machine at hand."""
+        table, words = split_table(arguments)
+        given = given_settings(words, sections)
+        if (place := dict(given).get("run.dir")) is None:
+            raise UserError("Say which run to use, with run.dir=FOLDER.")
+        if stray := [key for key, _ in given if key not in keys and key.partition(".")[0] not in keys]:
+            raise UserError(f"{verb} does not take {stray[0]}; --help lists what it takes.")
+        folder = RunFolder(Location.parse(compose([("run.dir", place)]).run.dir or ""))
+        if not folder.config.is_file():
+            raise UserError(f"{folder.root} is not a run: it has no config.yaml.")
+        named = {key for key, _ in given}
+        reading = sorted(key for key in named if key.startswith("data.") and key != "data.path")
+        dropped = {"data.path"} if table is not None else set()
+        dropped |= {"data.cut"} if "data.split" in named else set()
+        own = [(k, v) for k, v in read_recipe(str(folder.config)) if not k.startswith("cluster.") and k not in dropped]
+        settings = compose(own + given)
+        if reading and is_prepared(settings.data.path):
+            raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
+        return cls(folder, settings, table, table is not None or bool(reading) or "data.path" in named)
+
+    def output_file(self, text: str) -> Location:
+        """Refuses a folder, and any file that the run or the command depends on."""
+        out, settings = Location.lasting("out", text), self.settings
+        inputs = [Location.parse(path) for path in (settings.data.path, settings.allow, settings.deny) if path]
+        if out.is_folder() or any(
+            f"{out.path}/".startswith(f"{place.path}/") for place in inputs + self.folder.contents
+        ):
+            raise UserError(f"out={text} is a folder, an input, or part of the run. Name another file.")
+        return out
+
+    @contextmanager
+    def dataset(self, whole: bool, say: Callable[[str], None]) -> Iterator[Dataset]:
+        """The run's dataset, or the log that was asked for. With `whole`, no event or user is set aside."""
+        from seqrec_dist.data.build.builder import prepare_log
+        from seqrec_dist.data.logs.source import find_source
+        from seqrec_dist.launch.partitions import run_tasks
+
+        data = self.settings.data
+        if self.table is None and is_prepared(data.path):
+            yield Dataset.open(Location.parse(str(data.path)))
+        elif not self.other_data and not (whole and data.split == "time"):
+            yield Dataset.open(self.folder.data)
+        else:
+            with ExitStack() as cleanup:
+                if cluster_in_reach():  # its workers see the run, and not this machine's disk
+                    scratch = self.folder.root / f".scratch-{uuid.uuid4().hex}"
+                    cleanup.callback(scratch.remove)
+                else:
+                    scratch = Location.parse(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-")))
+                data = replace(data, split="none", cut=None, min_events=1) if whole else data
+                yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say)
+
+
+def model_to_serve(place: Location) -> SavedModel:
+    """`place` is a run or a model's folder. A run that was refitted on all events serves that model."""
+    if (place / INDEX).is_file():
+        return SavedModel.open(place)
+    folder = RunFolder(place)
+    refit = folder.identity.read_json().get("refit") if folder.identity.is_file() else None
+    return SavedModel.open(RunFolder(place / refit).model if refit else folder.model)

@@ -1,0 +1,1 @@
+"""The dense weights' optimisation: the DeepSpeed engine, precision, the schedule and the average."""

@@ -1,0 +1,185 @@
+"""Logs that are not one CSV file."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.prepare import prepare
+from seqrec_dist.train import train
+from tests.data.logs.test_forms import EVENTS, EXPECTED, read, table
+from tests.support import TINY, histories_of, prepared
+
+COLUMNS = dict(zip(("user", "item", "time"), map(list, zip(*EVENTS, strict=True)), strict=True))
+RECORDS = [{"user": user, "item": item, "time": time.isoformat()} for user, item, time in EVENTS]
+
+
+def zipped(content, *names):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name in names or ["log.csv"]:
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("GZ", gzip.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zip", zipped),
+        ("zst", lambda content: pa.compress(content, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed_files_are_read_and_cut_off_ones_refused(tmp_path, suffix, compress):
+    file, content = tmp_path / f"log.csv.{suffix}", compress(table().encode())
+    file.write_bytes(content)
+    assert histories_of(prepared(file)) == EXPECTED
+    file.write_bytes(content[:-12])
+    with pytest.raises(UserError, match=f"Cannot read {file.name}"):
+        prepared(file)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(map(json.dumps, RECORDS)),
+        "\ufeff\n" + "\r\n\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS),
+        "\n".join(
+            json.dumps(record | ({"style": {"a": [1]}} if i else {"tags": []})) for i, record in enumerate(RECORDS)
+        ),
+        json.dumps(RECORDS, indent=2),
+        "\n".join(map(repr, RECORDS)),
+        table("\t", header=("user_id:token", "item_id:token", "timestamp:float")),
+        table() + table().partition("\n")[0],
+        """user,items\n007,"['0', 'b', '-1']"\n7,"['b', 'é']"\n""",
+    ],
+    ids=["jsonl", "bom", "optional_fields", "array", "literals", "recbole", "header_twice", "lists_in_csv"],
+)
+def test_other_text_forms_give_the_same_histories(tmp_path, text):
+    assert read(tmp_path, text, name="log") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        ([0, 2**64 - 1], [0, 2**64 - 1]),
+        ([-(2**63), 5], [-(2**63), 5]),
+        ([-1, 2**64 - 1], ["-1", str(2**64 - 1)]),
+        ([7] * 30_000 + ["007"], ["7"] * 30_000 + ["007"]),
+        (["2024-01-01", "2024-1-2"], ["2024-01-01", "2024-1-2"]),
+        (["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"], ["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"]),
+    ],
+    ids=["unsigned", "negative", "both", "late_text", "like_dates", "like_uuids"],
+)
+def test_json_ids_come_back_as_they_went_in(tmp_path, ids, expected):
+    assert read(tmp_path, "\n".join(json.dumps({"user": "a", "item": item}) for item in ids)) == {"a": expected}
+
+
+def test_python_literals_are_never_run(tmp_path):
+    with pytest.raises(UserError, match="Line 2 of log is not a plain Python literal"):
+        read(tmp_path, f"{{'user': 1, 'item': 2}}\n{{'user': open({str(tmp_path / 'ran')!r}, 'w')}}", name="log")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("separator", ["::", "\t"])
+def test_movielens_ratings_need_no_header(tmp_path, separator):
+    text = "1 20 5 978300760\n2 20 3 978300000\n1 30 3.5 978300100\n".replace(" ", separator)
+    assert read(tmp_path, text) == {"1": ["30", "20"], "2": ["20"]}
+    assert read(tmp_path, text, "data.filter=rating > 3") == {"1": ["30", "20"]}
+
+
+def test_columns_without_a_header_are_named_by_number(tmp_path):
+    text = "x,1,5,978300760\ny,1,3,978300100\n"
+    assert read(tmp_path, text, "data.user=2", "data.item=1", "data.time=4") == {"1": ["y", "x"]}
+    with pytest.raises(UserError, match="4 may be one"):
+        read(tmp_path, text, "data.user=2", "data.item=1")
+
+
+def test_a_spark_folder_is_read_with_its_hive_columns_and_without_its_side_files(tmp_path):
+    folder = tmp_path / "item=elsewhere" / "log"
+    columns = {name: [*values, None if name == "user" else values[0]] for name, values in COLUMNS.items()}
+    pq.write_to_dataset(pa.table(columns), folder, ["user"], use_deprecated_int96_timestamps=True)
+    for name in ("_SUCCESS", "_common_metadata", "user=7/.part-0.parquet.crc", "README.md"):
+        (folder / name).write_text("side")
+    dataset = prepared(folder)
+    assert (histories_of(dataset), dataset.manifest.dropped) == (EXPECTED, {"no user": 1})
+
+
+def npy(values, save=np.save):
+    save(buffer := io.BytesIO(), **{"arr": np.array(values)})
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"item_ids": [[5, 3, 5], [], [9]]},
+        {"item_id": [[5, 5, 3], None, [9]], "timestamp": [[1, 3, 2], None, [1]]},
+        {"items": [[5, 3, 5], [], [9]], "time": [7, 7, 7]},
+        {"events": [[{"item": 3, "ts": 2}, {"item": 5, "ts": 1}, {"item": 5, "ts": 3}], [], [{"item": 9, "ts": 1}]]},
+        {"items": [npy([5, 3, 5]), None, npy([9], np.savez_compressed)]},
+    ],
+    ids=["items", "items_and_times", "one_time_per_row", "records", "petastorm_arrays"],
+)
+def test_a_row_per_user_with_lists(tmp_path, columns):
+    pq.write_table(pa.table({"user": ["a", "b", "c"]} | columns), tmp_path / "log.parquet")
+    assert histories_of(prepared(tmp_path / "log.parquet")) == {"a": [5, 3, 5], "c": [9]}
+
+
+def test_lists_are_filtered_together_and_must_be_equally_long(tmp_path):
+    frame = pa.table({"user": [1], "items": [[5, 6, 7]], "ratings": [[5, 1, 4]], "stars": [[1]]})
+    assert histories_of(prepare(frame, "data.filter=ratings >= 4", out=tmp_path)) == {1: [5, 7]}
+    with pytest.raises(UserError, match="items and stars differ in length"):
+        prepare(frame, "data.filter=stars >= 4", out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("tags.csv", b"user_id,item_id,tag,timestamp\n1,2,a,3\n", "different columns"),
+        ("more.jsonl", b'{"user": 1}', "different forms"),
+        ("_delta_log/0.json", b"{}", "Delta table"),
+        ("all.zip", zipped("x", "a.csv", "b.csv"), r"holds 2 files \(a.csv, b.csv\)"),
+    ],
+    ids=["columns", "forms", "delta", "zip"],
+)
+def test_a_folder_that_may_not_be_one_log_is_refused(tmp_path, name, content, message):
+    (tmp_path / "log" / name).parent.mkdir(parents=True)
+    (tmp_path / "log/ratings.csv").write_text(table())
+    (tmp_path / "log" / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        prepared(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pa.table(COLUMNS),
+        pd.DataFrame(COLUMNS),
+        pd.DataFrame(COLUMNS).astype({"item": "category"}).set_index("user"),
+        pl.DataFrame(COLUMNS),
+        pl.DataFrame(COLUMNS).with_columns(pl.col("item").cast(pl.Categorical)),
+    ],
+    ids=["arrow", "pandas", "pandas_index_and_categories", "polars", "polars_categories"],
+)
+def test_tables_in_memory(tmp_path, frame):
+    assert histories_of(prepare(frame, out=tmp_path)) == EXPECTED
+
+
+def test_a_run_on_a_table_resumes_from_its_config_and_refuses_another_table(small_log, tmp_path):
+    frame = pd.read_csv(small_log).astype({"item": "category"})
+    train(frame, *TINY, run={"dir": tmp_path})
+    assert train(tmp_path / "config.yaml", "train.epochs=3").dir == str(tmp_path)
+    with pytest.raises(UserError, match="other content"):
+        train(frame.assign(item=frame["item"].cat.rename_categories(str.upper)), *TINY, run={"dir": tmp_path})

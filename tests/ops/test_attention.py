@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqrec_dist.ops import tiling as tilings
+from seqrec_dist.ops.attention import fused_mix, softmax_attention
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import pack
+from seqrec_dist.ops.tiling import Tiling
+from tests.support import sequences
+
+
+def one_at_a_time(qkv, lengths, heads):
+    outputs = []
+    for sequence in qkv.split(lengths):
+        q, k, v = sequence.view(len(sequence), 3, heads, -1).permute(1, 2, 0, 3)
+        weights = (q @ k.mT / q.shape[2] ** 0.5).exp().tril()
+        outputs.append((weights / weights.sum(2, keepdim=True) @ v).transpose(0, 1).flatten(1))
+    return torch.cat(outputs)
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.sampled_from([1, 3]), st.sampled_from([2**12, 2**18]))
+def test_every_path_equals_the_formula_with_its_gradient(lengths, heads, tile_scores):
+    layout = pack(sequences(lengths), 300)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tilings, "_TILE_SCORES", tile_scores)
+        tiling = Tiling.of(layout.packing, heads)
+    qkv = torch.randn(len(layout.packing.starts), 18, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    expected = one_at_a_time(qkv[layout.slots], lengths, heads)
+    (slope,) = torch.autograd.grad(expected.sin().sum(), qkv)
+    for attended in (softmax_attention(qkv, tiling, Dropout(0)), tiling.attend(qkv, fused_mix)):
+        torch.testing.assert_close(attended[layout.slots], expected, atol=1e-5, rtol=0)
+        torch.testing.assert_close(
+            torch.autograd.grad(attended[layout.slots].sin().sum(), qkv)[0], slope, atol=1e-4, rtol=0
+        )
+    lasts = np.cumsum(lengths) - 1
+    only_lasts = softmax_attention(qkv, Tiling.at(layout.packing, heads, layout.slots[lasts]), Dropout(0))
+    torch.testing.assert_close(only_lasts, expected[lasts], atol=1e-5, rtol=0)
+
+
+def test_the_gradient_with_dropout_equals_finite_differences():
+    packing, dropout = pack(sequences([3, 5, 2]), 6).packing, Dropout(0.4)
+    tiling = Tiling.of(packing, 2)
+    tiling = Tiling([tilings.Tile(t.bucket, t.columns, t.keys, t.mask.double()) for t in tiling.tiles], 2)
+
+    def attend(qkv):
+        dropout.seed(1, qkv.device)
+        return softmax_attention(qkv, tiling, dropout)
+
+    assert torch.autograd.gradcheck(
+        attend, torch.randn(len(packing.starts), 12, dtype=torch.float64, requires_grad=True)
+    )
+
+
+def test_long_rows_skip_over_a_third_of_their_scores():
+    tiles = Tiling.of(pack(sequences([200] * 8), 200).packing, 1).tiles
+    assert sum(tile.mask.numel() for tile in tiles) < 0.65 * 8 * 200 * 200
