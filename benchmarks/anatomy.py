@@ -15,9 +15,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from ours import epoch, pinned
+from ours import epoch, pinned, settings_of
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.models.base import Model
@@ -87,7 +86,7 @@ def _meter(store: str, rank: int, size: int, dataset: Dataset, arguments: list[s
     torch.set_num_threads(1)
     keep_freed_memory()
     group = Group.join(dist.FileStore(store, size), rank, size, CPU, "127.0.0.1", timedelta(minutes=5))
-    settings, meter = load_settings(arguments), Meter()
+    settings, meter = settings_of(dataset, arguments), Meter()
     batches = Batches(dataset, settings, group)
     steps = batches.steps_per_epoch
     learner = Learner(settings, dataset.manifest.items, steps, group)

@@ -5,14 +5,22 @@ import io
 import json
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from seqrec_dist.config.given import read_given
+from seqrec_dist.config.schema import Settings
+from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.runs.resolve import resolve
 from seqrec_dist.train import train
+
+
+def settings_of(dataset: Dataset, arguments: Sequence[str]) -> Settings:
+    return resolve(read_given(arguments), dataset.manifest)
 
 
 def quietly(function: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:

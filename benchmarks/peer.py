@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from ours import settings_of
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset, Reader
 
 PEERS = Path(__file__).parent / "peers"
@@ -41,7 +41,7 @@ def run_peer(peer: str, work: str, dataset: Dataset, arguments: Sequence[str], s
     reader = Reader(dataset, "train" if work == "train" else None)
     stored = reader.take(np.arange(len(reader)))
     events = stored.items.cut(0, stored.train_events) if work == "train" else stored.items
-    settings = asdict(load_settings(arguments)) | {
+    settings = asdict(settings_of(dataset, arguments)) | {
         "work": work,
         "steps": steps,
         "threads": len(os.sched_getaffinity(0)),
@@ -58,7 +58,10 @@ def run_peer(peer: str, work: str, dataset: Dataset, arguments: Sequence[str], s
 def grow_catalog(dataset: Dataset, items: int, log: Path) -> None:
     """The same histories, plus a one-event user for each new item. Ids are the dataset's item numbers."""
     histories = pa.concat_arrays(
-        [pq.read_table((dataset.folder / part.file).path)["items"].combine_chunks() for part in dataset.parts(None)]
+        [
+            pq.read_table((dataset.folder / part.file).path)["items"].combine_chunks()
+            for part in dataset.manifest.parts_of(None)
+        ]
     )
     new = np.arange(dataset.manifest.items, items)
     users = np.concatenate([pc.list_parent_indices(histories), len(histories) + new])

@@ -3,11 +3,10 @@
 from typing import Any
 
 import torch
-from ours import pinned
+from ours import pinned, settings_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.launch.in_process import lone_group
@@ -37,7 +36,7 @@ class _Launches(TorchDispatchMode):
 
 def _count(dataset: Dataset, arguments: list[str]) -> tuple[int, int, int, int]:
     kernels._ONEDNN = False  # the counter knows PyTorch's own products only
-    settings = load_settings(arguments)
+    settings = settings_of(dataset, arguments)
     batches = Batches(dataset, settings, Group())
     learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, lone_group(CPU))
     learner.table.initialise(0)

@@ -8,10 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ours import epoch, pinned, quietly
+from ours import epoch, pinned, quietly, settings_of
 from peer import REQUIREMENTS, run_peer
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.recommend import recommend
 from seqrec_dist.train import train
@@ -59,7 +58,7 @@ def _contestants(race: Race, dataset: Dataset, call: Any, scratch: Path) -> dict
             for name, precision in (("ours", "fp32"), ("ours in bf16", "bf16"))
         }
     # RecTools has no shared negatives, and its own for each position make a step slow.
-    shared = load_settings(race.arguments).loss.sampling == "shared"
+    shared = settings_of(dataset, race.arguments).loss.sampling == "shared"
     steps = {"RePlay": race.peer_steps, "RecTools": 4 if shared else race.peer_steps}
     peers = {p: lambda p=p: run_peer(p, race.work, dataset, race.arguments, steps[p]) for p in REQUIREMENTS}
     return ours | peers

@@ -21,7 +21,7 @@ from peer import grow_catalog
 from scale import measure
 
 import seqrec_dist
-from seqrec_dist.config.schema import load_settings
+from seqrec_dist.config.recipes import read_recipe
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.evaluate import evaluate
@@ -30,7 +30,7 @@ from seqrec_dist.recommend import recommend
 
 def histories(run: Path) -> tuple[Dataset, pd.DataFrame]:
     dataset = Dataset.open(Location.parse(run / "data"))
-    users = pd.concat(pd.read_parquet((dataset.folder / part.file).path) for part in dataset.parts(None))
+    users = pd.concat(pd.read_parquet((dataset.folder / part.file).path) for part in dataset.manifest.parts_of(None))
     ids = dataset.catalog.ids().to_numpy(zero_copy_only=False)
     return dataset, pd.DataFrame({"user": users.user_id, "items": [ids[items].tolist() for items in users["items"]]})
 
@@ -78,7 +78,7 @@ def warm(log: str, cut: str, scratch: Path) -> None:
     fit("earlier", split="time", cut=cut)
     started, warm_curve = fit("warm", init_from=scratch / "earlier")
     # Both validate on the targets that the earlier model cannot have trained on.
-    fresh, curve = fit("fresh", valid_after=load_settings([str(scratch / "warm/config.yaml")]).eval.valid_after)
+    fresh, curve = fit("fresh", valid_after=read_recipe(str(scratch / "warm/config.yaml")).values["eval.valid_after"])
     print("Warm validation by step:", {step: round(value, 4) for step, value in warm_curve.items()})
     reached = next((step for step, value in warm_curve.items() if value >= curve[fresh["step"]]), None)
     print(f"Fresh: validation NDCG@10 {curve[fresh['step']]:.4f} at step {fresh['step']}. Warm: step {reached}.")

@@ -53,7 +53,8 @@ def _measure(shape: str, folder: Path) -> dict[str, float]:
     times["prepare, s"] = _timed(prepare, f"data.path={folder / 'log.parquet'}", f"out={data}")
     variants = [*((model, "bce") for model in MODELS), *(("sasrec", loss) for loss in LOSSES if loss != "bce")]
     for model, loss in variants:
-        settings = [f"model.name={model}", f"loss.name={loss}", f"loss.negatives={NEGATIVES.get(loss, 1)}"]
+        settings = [f"model.name={model}", f"loss.name={loss}"]
+        settings += [f"loss.negatives={NEGATIVES[loss]}"] if loss in NEGATIVES else []
         steps = 2 if loss == "softmax" else 8 if shape == "long" else 40
         result = epoch(data, *SIZE, *settings, f"train.max_steps={steps}", "train.precision=fp32", epochs=1)
         times[f"{model} with {loss}, µs per target"] = 1e6 * result["seconds"] / result["targets"]

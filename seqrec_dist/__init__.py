@@ -12,6 +12,8 @@ if TYPE_CHECKING:  # importing this package must stay quick, since every command
     from seqrec_dist.serving.recommender import Recommender
     from seqrec_dist.train import Run
 
+__version__ = "0.2.0"
+
 
 def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
     """Trains on a pandas, Polars or Arrow table, or on the log at a path.
@@ -19,16 +21,21 @@ def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
     `arguments` are a recipe and `key=value` texts. A keyword is a section, as in `train={"epochs": 5}`; the name of a
     model or loss, as in `model="dt4sr"`; or the last part of a key, as in `epochs=5`.
     """
-    from seqrec_dist.config.schema import spell_out
+    from seqrec_dist.config.given import spell_out
     from seqrec_dist.train import train
 
-    return train(*arguments, f"data.path={log}" if isinstance(log, str | os.PathLike) else log, **spell_out(settings))
+    return train(
+        *arguments, f"data.path={os.fspath(log)}" if isinstance(log, str | os.PathLike) else log, **spell_out(settings)
+    )
 
 
-def load(path: str | os.PathLike[str]) -> "Recommender":
-    """The model of a run, or in a model's folder, at a path or URI."""
+def load(path: str | os.PathLike[str], trust_code: bool = False) -> "Recommender":
+    """The model of a run, or in a model's folder, at a path or URI.
+
+    One with a user's own encoder needs `trust_code`, since loading it imports the module that its files name.
+    """
     from seqrec_dist.core.storage import Location
     from seqrec_dist.runs.finished import model_to_serve
     from seqrec_dist.serving.recommender import Recommender
 
-    return Recommender(model_to_serve(Location.parse(path)))
+    return Recommender(model_to_serve(Location.parse(path), trust_code))

@@ -1,11 +1,27 @@
-"""`python -m seqrec_dist.evaluate run.dir=RUN [key=value ...]`"""
+"""`seqrec evaluate run.dir=RUN [key=value ...]`"""
 
+import sys
 from typing import Any
 
-from seqrec_dist import cli
+from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
 
-KEYS = ["run.dir", "data", "eval", "cluster", "out", "compare"]
+VERB = Verb(
+    "evaluate",
+    "run.dir=RUN [key=value ...]",
+    "Evaluates a run's model by any protocol, on its own data or a newer log, and compares it with another run.",
+    ("run.dir", "data", "eval", "cluster", "out", "compare", "trust_code"),
+    without=("eval.every_epochs",),
+    meanings={
+        "out": "The JSON file for the metrics (path or URI). Default: evaluation.json in the run.",
+        "eval.protocols": "full ranks the catalog; sampledN ranks N uniform negatives, and popularN ranks N drawn by "
+        "popularity. Cohorts are printed for the first.",
+        "eval.metric": "The metric whose interval, cohorts and comparison are printed: hr@K, ndcg@K or mrr.",
+        "eval.max_users": "The size of one fixed sample of users for validation, test and baselines; null is all.",
+        "eval.valid_after": "Validate only on targets after this ISO date; null is on all.",
+    },
+    uses_run=True,
+)
 
 
 def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
@@ -13,18 +29,20 @@ def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
 
     Takes the command's arguments, sections as mappings, and a table as the log. Returns what it writes to `out`.
     """
-    # Imported here so that --help answers at once.
-    from seqrec_dist.artifacts.saved_model import SavedModel
+    given, table = VERB.read(arguments, sections)
+    # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import ServedRun
+    from seqrec_dist.runs.finished import FinishedRun, validated_model
 
-    run = ServedRun.open("evaluate", KEYS, arguments, sections)
-    settings, saved = run.settings, SavedModel.open(run.folder.model)
+    run = FinishedRun.open(given, table)
+    settings = run.settings
+    saved = validated_model(run.folder.root, settings.trust_code)
     out = run.output_file(settings.out) if settings.out else run.folder.evaluation
-    other = SavedModel.open(Location.parse(settings.compare) / "model") if settings.compare else None
+    other = validated_model(Location.parse(settings.compare), settings.trust_code) if settings.compare else None
     if other and other.origin.dataset != saved.origin.dataset:
         raise UserError(f"{settings.compare} was trained on other data or another split, so users cannot be paired.")
 
+    from seqrec_dist.evaluation.leaks import refuse_known_targets
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.summary import describe_evaluation
@@ -33,18 +51,19 @@ def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
 
     terminal = Terminal(settings.eval.metric)
     with run.dataset(whole=False, say=terminal.say) as dataset:
-        if not dataset.users("test"):
+        if not dataset.manifest.users_in("test"):
             raise UserError("No user has a held-out event. Give a newer log, with data.split=time and data.cut=DATE.")
-        saved.refuse_known_targets(dataset)
+        refuse_known_targets(saved, dataset.manifest)
         terminal.say(describe_evaluation(dataset, settings.eval))
         task = Task("seqrec_dist.serving.workers:evaluate", Evaluate(saved, dataset, settings.eval, other))
-        metrics: dict[str, Any] = launch(task, settings.cluster, terminal.show)
+        assessment = launch(task, settings.cluster, terminal.show)
+    metrics: dict[str, Any] = assessment.to_json()
     out.write_json(metrics)
-    terminal.metrics(metrics)
-    terminal.analyses(metrics)
+    terminal.metrics(assessment)
+    terminal.analyses(assessment)
     terminal.say(f"Metrics: {out}")
     return metrics
 
 
 if __name__ == "__main__":
-    cli.main(evaluate, KEYS)
+    VERB.run(evaluate, sys.argv[1:])

@@ -1,14 +1,22 @@
-"""`python -m seqrec_dist.export run.dir=RUN out=FOLDER`"""
+"""`seqrec export run.dir=RUN out=FOLDER`"""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from seqrec_dist import cli
+from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
 
-KEYS = ["run.dir", "out"]
+VERB = Verb(
+    "export",
+    "run.dir=RUN out=FOLDER",
+    "Writes a run's encoder as ONNX, and item vectors whose inner product with its output ranks as the model does.",
+    ("run.dir", "out", "trust_code"),
+    meanings={"out": "The export's folder (path or URI). Required."},
+    uses_run=True,
+)
 FORMAT_VERSION = 1
 
 
@@ -17,19 +25,20 @@ def export(*arguments: Any, **sections: Any) -> str:
 
     Takes the command's arguments, and sections as mappings. Returns the folder.
     """
-    # Imported here so that --help answers at once.
+    given, table = VERB.read(arguments, sections)
+    # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.artifacts.saved_model import ITEMS
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import ServedRun, model_to_serve
+    from seqrec_dist.runs.finished import FinishedRun, model_to_serve
 
-    run = ServedRun.open("export", KEYS, arguments, sections)
+    run = FinishedRun.open(given, table)
     if run.settings.out is None:
         raise UserError("Say where the export goes, with out=FOLDER.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError("export needs ONNX. In the project's folder, run: pip install '.[export]'")
     from seqrec_dist.serving.onnx_export import ENCODER, TABLE, VECTORS, write_export
 
-    saved, out = model_to_serve(run.folder.root), Location.lasting("out", run.settings.out)
+    saved, out = model_to_serve(run.folder.root, run.settings.trust_code), Location.lasting("out", run.settings.out)
     index, present = out / "export.json", {child.name for child in out.children()}
     if out.is_file() or (present & {ENCODER, TABLE, VECTORS, ITEMS} and index.name not in present):
         raise UserError(f"{out} holds files that are not an export's. Choose an empty or new folder.")
@@ -48,4 +57,4 @@ def export(*arguments: Any, **sections: Any) -> str:
 
 
 if __name__ == "__main__":
-    cli.main(export, KEYS)
+    VERB.run(export, sys.argv[1:])

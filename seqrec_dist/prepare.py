@@ -1,13 +1,27 @@
-"""`python -m seqrec_dist.prepare [RECIPE] data.path=LOG out=FOLDER [key=value ...]`"""
+"""`seqrec prepare [RECIPE] data.path=LOG out=FOLDER [key=value ...]`"""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
-from seqrec_dist import cli
-from seqrec_dist.config.schema import load_settings, split_table
+from seqrec_dist.cli import Verb
+from seqrec_dist.config.checks import check
+from seqrec_dist.config.schema import compose
 from seqrec_dist.errors import UserError
 
 if TYPE_CHECKING:
     from seqrec_dist.data.dataset import Dataset
+
+VERB = Verb(
+    "prepare",
+    "[RECIPE] data.path=LOG out=FOLDER [key=value ...]",
+    "Turns a raw log into a dataset that any number of runs can train on.",
+    ("data", "out"),
+    meanings={
+        "data.path": "A raw log (file, folder, glob or URI), or a benchmark: ml-1m, ml-20m, steam, amazon-CATEGORY. "
+        "Default: a built-in synthetic log.",
+        "out": "The dataset's folder (path or URI). Required.",
+    },
+)
 
 
 def prepare(*arguments: Any, **sections: Any) -> "Dataset":
@@ -16,8 +30,9 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     Takes the command's arguments, and sections as mappings: `prepare(data={"path": "log.csv"}, out="dataset")`.
     A pandas, Polars or Arrow table among the arguments is the log.
     """
-    table, words = split_table(arguments)
-    settings = load_settings(words, sections)
+    given, table = VERB.read(arguments, sections)
+    settings = compose(given.values)
+    check(settings)
     if settings.out is None:
         raise UserError("Say where the dataset goes, with out=FOLDER.")
     # Imported here so that --help and a mistyped setting answer at once.
@@ -39,4 +54,4 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
 
 
 if __name__ == "__main__":
-    cli.main(prepare, ["data", "out"])
+    VERB.run(prepare, sys.argv[1:])

@@ -1,12 +1,23 @@
-"""`python -m seqrec_dist.recommend run.dir=RUN out=FILE [key=value ...]`"""
+"""`seqrec recommend run.dir=RUN out=FILE [key=value ...]`"""
 
+import sys
 import uuid
+from dataclasses import asdict
 from typing import Any
 
-from seqrec_dist import cli
+from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
 
-KEYS = ["run.dir", "data", "eval.exclude_seen", "cluster", "out", "k", "allow", "deny"]
+VERB = Verb(
+    "recommend",
+    "run.dir=RUN out=FILE [key=value ...]",
+    "Writes the best k items for each user of the run, or of another log, from their whole history.",
+    ("run.dir", "data", "eval.exclude_seen", "cluster", "out", "k", "allow", "deny", "trust_code"),
+    without=("data.split", "data.cut", "data.min_events"),
+    meanings={"out": "The file for the lists (path or URI): Parquet, or CSV if it ends in .csv or .csv.gz. Required."},
+    uses_run=True,
+    implied={"data.split": "none"},
+)
 
 
 def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
@@ -14,20 +25,21 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
 
     Takes the command's arguments, sections as mappings, and a table of histories. Returns counts of what it wrote.
     """
-    # Imported here so that --help answers at once.
-    from seqrec_dist.runs.finished import ServedRun, model_to_serve
+    given, table = VERB.read(arguments, sections)
+    # Imported here so that --help and a mistyped setting answer at once.
+    from seqrec_dist.runs.finished import FinishedRun, model_to_serve
 
-    run = ServedRun.open("recommend", KEYS, arguments, sections)
+    run = FinishedRun.open(given, table)
     settings = run.settings
     if settings.out is None:
         raise UserError("Say where the lists go, with out=FILE.parquet or out=FILE.csv.")
-    out, saved = run.output_file(settings.out), model_to_serve(run.folder.root)
+    out, saved = run.output_file(settings.out), model_to_serve(run.folder.root, run.settings.trust_code)
 
     from seqrec_dist.data.logs.item_list import read_item_list
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.serving.jobs import Recommend
+    from seqrec_dist.serving.jobs import Recommend, Totals
 
     lists = (("allow", settings.allow), ("deny", settings.deny))
     allow, deny = (None if value is None else read_item_list(key, value, settings.data) for key, value in lists)
@@ -38,19 +50,17 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
         beside_out.write("")
         try:
             job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
-            totals: dict[str, Any] = launch(
-                Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show
-            )
+            totals: Totals = launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
         finally:
             beside_out.remove()
-    terminal.say(f"Wrote {totals['rows']:,} rows for {totals['users']:,} users to {out} in {totals['seconds']:.1f} s")
-    if totals["skipped_events"]:
+    terminal.say(f"Wrote {totals.rows:,} rows for {totals.users:,} users to {out} in {totals.seconds:.1f} s")
+    if totals.skipped_events:
         terminal.say(
-            f"Skipped {totals['skipped_events']:,} events with items that the model does not know; "
-            f"{totals['popular_users']:,} users had no other, and got popular items"
+            f"Skipped {totals.skipped_events:,} events with items that the model does not know; "
+            f"{totals.popular_users:,} users had no other, and got popular items"
         )
-    return totals
+    return asdict(totals)
 
 
 if __name__ == "__main__":
-    cli.main(recommend, KEYS)
+    VERB.run(recommend, sys.argv[1:])

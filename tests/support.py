@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from dataclasses import fields
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,14 +18,16 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from seqrec_dist.config.schema import given_settings
+from seqrec_dist.config.given import read_given
 from seqrec_dist.core.ragged import Ragged, offsets_of
 from seqrec_dist.core.storage import Location
+from seqrec_dist.data.dataset import Manifest, Part
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.distributed.messages import Note
 from seqrec_dist.launch.in_process import lone_group
 from seqrec_dist.prepare import prepare
 from seqrec_dist.runs.opening import open_run
+from seqrec_dist.runs.resolve import preview, resolve
 from seqrec_dist.training import loop
 from seqrec_dist.training.worker import work
 
@@ -47,6 +50,23 @@ def write_log(path, histories):
 
 def prepared(log, *arguments):
     return prepare(f"data.path={log}", f"out={tempfile.mkdtemp(dir=Path(log).parent, prefix='.out')}", *arguments)
+
+
+def previewed(arguments):
+    """The settings as far as they are known without a log."""
+    return preview(read_given(arguments))
+
+
+def resolved(manifest, *arguments):
+    """The settings of a new run with these arguments."""
+    return resolve(read_given(arguments), manifest)
+
+
+def manifest_of(users, items, train_events):
+    """The manifest of a log of this size, in which every user has training, validation and test targets."""
+    unused = dict.fromkeys(field.name for field in fields(Manifest))
+    sizes = {"users": users, "items": items, "train_events": train_events, "repeat_share": 0, "settings": {}}
+    return Manifest(**unused | sizes | {"parts": [Part("", users, train_events, 1, ["train", "valid", "test"])]})
 
 
 def item_ids(dataset):
@@ -165,13 +185,13 @@ class Workers:
 
     def train(self, size, run, *arguments, stop_at=None):
         """Trains as the verb does, but on these workers instead of Ray's. Returns the notes."""
-        with open_run(given_settings([*map(str, arguments), f"run.dir={run}"], {}), say=lambda text: None) as opened:
+        with open_run(read_given([*map(str, arguments), f"run.dir={run}"]), say=lambda text: None) as opened:
             opened.start()
             return self.run(size, _work, opened.job, stop_at)[0]
 
     def launch(self, size):
         """Stands in for the launcher: runs a verb's task on these workers instead of Ray's."""
-        return lambda task, *_: self.run(size, _task, task)[0]
+        return lambda task, *_, **__: self.run(size, _task, task)[0]
 
     def _end(self, pools):
         for pool in pools:

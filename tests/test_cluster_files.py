@@ -15,7 +15,7 @@ import ray
 import yaml
 from ray.runtime_env import RuntimeEnv
 
-from seqrec_dist.config.schema import load_settings
+from tests.support import previewed
 
 TOP = Path(__file__).parents[1]
 
@@ -43,7 +43,7 @@ def test_the_kuberay_pods_fit_kubernetes_schema_and_need_the_token():
 
 def test_the_ray_job_and_the_runtime_environment_parse():
     (job,), (environment,) = documents("jobs/rayjob.yaml"), documents("jobs/runtime-env.yaml")
-    assert load_settings(shlex.split(job["spec"]["entrypoint"])[3:]).cluster.min_workers == 4
+    assert previewed(shlex.split(job["spec"]["entrypoint"])[3:]).cluster.min_workers == 4
     assert (
         RuntimeEnv(**environment).env_vars() == RuntimeEnv(**yaml.safe_load(job["spec"]["runtimeEnvYAML"])).env_vars()
     )
@@ -55,7 +55,7 @@ def test_a_submission_passes_valid_settings(script, tmp_path):
     (tmp_path / "ray").chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     words = subprocess.check_output([TOP / script, "s3://b/run", "/a log", "run.seed=3"], env=environment, text=True)
-    settings = load_settings(words.partition("seqrec_dist.train\n")[2].splitlines())
+    settings = previewed(words.partition("seqrec_dist.train\n")[2].splitlines())
     assert (settings.run.dir, settings.data.path, settings.run.seed) == ("s3://b/run", "/a log", 3)
 
 

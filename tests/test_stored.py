@@ -1,6 +1,8 @@
 """What users stored in each format version still opens. The archives in `stored/` are never made anew.
 
-Each holds `log.csv`, its prepared `dataset`, a two-epoch run of each model, and the lists which that run gave.
+`version-1` holds `log.csv`, its prepared `dataset`, a two-epoch run of each model, and the lists which that run gave.
+`version-1-runs` holds more that release 0.1.0 made: the default with its item bias, a refit, two workers at ZeRO 2,
+and a search. Beside each is its command, and for the runs the losses that 0.1.0 gave when it trained a third epoch.
 """
 
 import json
@@ -16,17 +18,39 @@ import torch
 import seqrec_dist
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.runs import training
+from seqrec_dist.train import train
+from seqrec_dist.tune import tune
 from tests.support import histories_of, history_of, weights_of
 
 ARCHIVES = Path(__file__).with_name("stored")
 each_model = pytest.mark.parametrize("model", ["sasrec", "dt4sr", "hstu"])
 
 
-@pytest.fixture(params=["version-1"])
-def stored(request, tmp_path):
-    with tarfile.open(ARCHIVES / f"{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+def unpacked(name, folder):
+    with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return unpacked("version-1", tmp_path)
+
+
+@pytest.fixture
+def stored_runs(tmp_path, monkeypatch):
+    """The stored commands have relative paths, so this also changes the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return unpacked("version-1-runs", tmp_path)
+
+
+def assert_gives_its_lists(folder, name):
+    gave = json.loads((folder / f"{name}-lists.json").read_text())
+    lists = seqrec_dist.load(folder / name).recommend(gave["histories"], k=5)
+    assert lists == gave["items"]
+    np.testing.assert_allclose([items.scores for items in lists], gave["scores"], atol=1e-4)
+    return gave
 
 
 def test_a_stored_dataset_holds_its_log(stored):
@@ -36,10 +60,7 @@ def test_a_stored_dataset_holds_its_log(stored):
 
 @each_model
 def test_a_stored_model_gives_the_lists_that_it_gave(stored, model):
-    gave = json.loads((stored / f"{model}-lists.json").read_text())
-    lists = seqrec_dist.load(stored / model).recommend(gave["histories"], k=5)
-    assert lists == gave["items"]
-    np.testing.assert_allclose([items.scores for items in lists], gave["scores"], atol=1e-4)
+    assert_gives_its_lists(stored, model)
 
 
 @each_model
@@ -55,3 +76,23 @@ def test_a_stored_checkpoint_gives_the_runs_model_again_and_trains_on(stored, wo
     *earlier, newest = history_of(run)
     assert earlier == history
     assert newest["loss"] < history[-1]["loss"]
+
+
+@pytest.mark.parametrize(("name", "size"), [("default", 1), ("refit", 1), ("zero2", 2)])
+def test_a_stored_run_gives_its_lists_and_its_command_trains_on_as_it_did(
+    stored_runs, workers, monkeypatch, capsys, name, size
+):
+    monkeypatch.setattr(training, "launch", workers.launch(size))
+    gave = assert_gives_its_lists(stored_runs, name)
+    train(*gave["command"])
+    assert "Training" not in capsys.readouterr().out, "it is finished"
+    assert_gives_its_lists(stored_runs, name)
+    train(*gave["command"], "train.epochs=3")
+    losses = [record["loss"] for record in history_of(stored_runs / name)]
+    assert losses == pytest.approx(gave["losses_when_continued"], rel=1e-4)
+
+
+def test_a_stored_search_keeps_its_trials(stored_runs, capsys):
+    found = json.loads((stored_runs / "search/search.json").read_text())["trials"]
+    assert tune(*json.loads((stored_runs / "search-command.json").read_text())).trials == found
+    assert "2 trials, of which 2 have ended" in capsys.readouterr().out

@@ -8,10 +8,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.train import train
-from tests.support import TINY, command, history_of, metrics_of, prepared, run_command, write_log
+from tests.support import TINY, command, history_of, metrics_of, prepared, previewed, run_command, write_log
 
 
 def test_the_built_in_log_is_learned_and_the_run_has_its_files():
@@ -26,7 +25,7 @@ def test_the_built_in_log_is_learned_and_the_run_has_its_files():
     assert metrics["test"]["full"]["ndcg@10"] > 20 * metrics["baselines"]["popularity"]["full"]["ndcg@10"]
     assert f"{metrics['test']['sampled100']['mrr']:.4f}" in done.stdout
     assert [record["epoch"] for record in history_of(run)] == list(range(1, 9))
-    assert load_settings([str(run / "config.yaml")]).eval.exclude_seen is False, "this log's users repeat items"
+    assert previewed([str(run / "config.yaml")]).eval.exclude_seen is False, "this log's users repeat items"
     assert pq.read_table(run / "model/items.parquet").column_names == ["item_id", "train_count"]
     assert {file.suffix for file in (run / "model").iterdir()} == {".json", ".parquet", ".safetensors"}
 

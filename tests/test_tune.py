@@ -4,17 +4,16 @@ from collections import Counter
 
 import pytest
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.train import train
 from seqrec_dist.tune import tune
 from seqrec_dist.tuning.space import points
 from tests.launch.test_ray import running
-from tests.support import TINY, command, run_command, wait_until
+from tests.support import TINY, command, previewed, run_command, wait_until
 
 
 def space_points(*arguments):
-    return points(load_settings(arguments).tune, {"model.dim"}, seed=0)
+    return points(previewed(arguments).tune, {"model.dim"}, seed=0)
 
 
 def test_the_papers_grid_has_each_point_once_and_fewer_trials_are_its_first():
@@ -40,13 +39,14 @@ def test_ranges_are_uniform_or_log_uniform_and_round_whole_numbers():
         ("tune.space.model.dims=[8]", "nearest is model.dim"),
         ("tune.space.eval.metric=[mrr]", "can be searched"),
         ("tune.space.train.lr=log(0,1)", "low above 0"),
-        ("tune.space.model.heads=[1,5]", "does not divide"),
+        ("tune.space.model.heads=[1,5] model.dim=64", "does not divide"),
+        ("tune.space.model.gated=[true] model.name=hstu", "no effect"),
         ("tune.space.model.dropout=[0.1,2]", "below 1"),
     ],
 )
 def test_a_bad_space_is_refused_before_any_work(tmp_path, argument, cause):
     with pytest.raises(UserError, match=cause):
-        tune(argument, f"run.dir={tmp_path}")
+        tune(*argument.split(), f"run.dir={tmp_path}")
     assert not list(tmp_path.iterdir())
 
 

@@ -1,8 +1,10 @@
 """The files and folders of a run."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass
 
 from seqrec_dist.core.storage import Location
+from seqrec_dist.distributed.messages import EpochRecord
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,10 @@ class RunFolder:
         """What training writes, and nothing else may."""
         files = [self.identity, self.config, self.history, self.metrics, self.report]
         return [*files, self.data, self.checkpoints, self.model]
+
+    def read_history(self) -> list[EpochRecord]:
+        lines = self.history.read().splitlines() if self.history.is_file() else []
+        return [EpochRecord(**json.loads(line)) for line in lines]
+
+    def write_history(self, records: list[EpochRecord]) -> None:
+        self.history.write("".join(json.dumps(asdict(record)) + "\n" for record in records))

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from seqrec_dist.core.options import values_before
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.dataset import Dataset
@@ -54,7 +55,8 @@ class SavedModel:
             raise UserError(f"There is no model in {folder}. A run has one when its training has ended.")
         index = read_versioned(folder / INDEX, FORMAT_VERSION)
         files = [TableFile(**file) for file in index["table"]]
-        return cls(folder, ModelSettings(**index["model"]), index["items"], Origin(**index["origin"]), files)
+        model = ModelSettings(**values_before(ModelSettings) | index["model"])
+        return cls(folder, model, index["items"], Origin(**index["origin"]), files)
 
     def commit(self) -> None:
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
@@ -63,24 +65,3 @@ class SavedModel:
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.folder / ITEMS, self.items)
-
-    def refuse_known_targets(self, dataset: Dataset) -> None:
-        """A model that has trained on a dataset's test events would be flattered by its metrics."""
-        manifest, origin = dataset.manifest, self.origin
-        if manifest.fingerprint == origin.dataset or not dataset.users("test"):
-            return
-        if manifest.cut is None and manifest.ties != origin.ties and manifest.tied_share:
-            raise UserError(
-                f"The model in {self.folder} saw events of equal time in another order, and may have trained on "
-                f"these test targets. Set data.ties={origin.ties}."
-            )
-        if manifest.cut is None and origin.split == "none":
-            problem = "was trained on all of its log, and so on the last event of each user who has none newer"
-        elif manifest.cut is not None and origin.train_until is not None and manifest.cut <= origin.train_until:
-            problem = "was trained on events after data.cut"
-        else:
-            return
-        raise UserError(
-            f"The model in {self.folder} {problem}, so these test metrics would not be honest. "
-            "Use data.split=time with a data.cut after its last event, or train with data.split=none."
-        )

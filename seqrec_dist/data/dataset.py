@@ -7,10 +7,12 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 
+from seqrec_dist.core.options import values_before
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.parquet import open_parquet
+from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
 FORMAT_VERSION = 1
@@ -55,6 +57,16 @@ class Manifest:
     parts: list[Part]
     format_version: int = FORMAT_VERSION
 
+    def parts_of(self, split: Split | None) -> list[Part]:
+        """For no split, every user once: a time cut stores those who return after it a second time."""
+        if split is None:
+            return [part for part in self.parts if part.splits != ["test"]]
+        return [part for part in self.parts if split in part.splits]
+
+    def users_in(self, split: Split) -> int:
+        """The number of users who have a target in this split."""
+        return sum(part.users for part in self.parts_of(split))
+
     def write(self, folder: Location) -> None:
         (folder / MANIFEST).write_json({"format_version": self.format_version} | asdict(self))
 
@@ -69,18 +81,11 @@ class Dataset:
         content = read_versioned(folder / MANIFEST, FORMAT_VERSION)
         try:
             content["parts"] = [Part(**part) for part in content["parts"]]
+            # A setting that was added since must not make the dataset look as if it was prepared differently.
+            content["settings"] = reading_settings(DataSettings(**values_before(DataSettings))) | content["settings"]
             return cls(folder, Manifest(**content))
         except (KeyError, TypeError) as error:
             raise UserError(f"{folder / MANIFEST} is not a prepared dataset's manifest ({error}).") from error
-
-    def parts(self, split: Split | None) -> list[Part]:
-        """For no split, every user once: a time cut stores those who return after it a second time."""
-        if split is None:
-            return [part for part in self.manifest.parts if part.splits != ["test"]]
-        return [part for part in self.manifest.parts if split in part.splits]
-
-    def users(self, split: Split) -> int:
-        return sum(part.users for part in self.parts(split))
 
     @property
     def catalog(self) -> Catalog:
@@ -116,7 +121,7 @@ class Reader:
         self._columns = ["items", "train_events", *([] if split else ["user_id"])]
         self._columns += ["times"] if times and dataset.manifest.train_until is not None else []
         self._folder = dataset.folder
-        self.parts = dataset.parts(split)
+        self.parts = dataset.manifest.parts_of(split)
         sizes = [np.diff([*range(0, part.users, part.group_rows), part.users]) for part in self.parts]
         self._first_groups = offsets_of(np.array([len(part) for part in sizes], np.int64))
         # The number of the first user in each row group, and after them the total.

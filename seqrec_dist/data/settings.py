@@ -1,12 +1,12 @@
 """Where the log is and how to read it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from seqrec_dist.core.options import option
-from seqrec_dist.errors import UserError
 
 
-@dataclass
+@dataclass(frozen=True)
 class DataSettings:
     path: str | None = option(
         None,
@@ -38,8 +38,7 @@ class DataSettings:
     )
     cut: str | None = option(None, "With data.split=time, the first moment of the test period: a date or a number.")
 
-    def check(self) -> None:
-        if self.split == "time" and self.cut is None:
-            raise UserError("data.split=time needs data.cut, such as data.cut=2024-06-01.")
-        if self.split != "time" and self.cut is not None:
-            raise UserError("data.cut has an effect only with data.split=time. Set both or neither.")
+
+def reading_settings(settings: DataSettings) -> dict[str, Any]:
+    """The settings that, with the log's content, decide the dataset."""
+    return {key: value for key, value in asdict(settings).items() if key != "path"}

@@ -1,7 +1,7 @@
 """What the leading worker tells the process that the user started, and what it hears back."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,25 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class EpochEnd:
-    """`record` is the epoch's line in `history.jsonl`."""
+class EpochRecord:
+    """A line of `history.jsonl`. `loss` is the mean per target, and `valid` has the metrics by protocol, if any."""
 
-    record: dict[str, Any]
+    epoch: int
+    step: int
+    loss: float
+    targets: int
+    train_seconds: float
+    checkpoint_seconds: float
+    valid: dict[str, dict[str, float]]
+
+    @property
+    def targets_per_second(self) -> float:
+        return self.targets / self.train_seconds
+
+
+@dataclass(frozen=True)
+class EpochEnd:
+    record: EpochRecord
     improved: bool
 
 

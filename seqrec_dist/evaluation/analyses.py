@@ -2,7 +2,6 @@
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.evaluation.evaluator import Ranks, summarise
 from seqrec_dist.evaluation.metrics import per_user
+from seqrec_dist.evaluation.results import ByProtocol, Comparison
 
 _COHORT_STARTS = (0, 1, 2, 3, 4, 6, 11, 21, 51, 101, math.inf)
 _Z_95 = 1.959964
@@ -17,7 +17,7 @@ _Z_95 = 1.959964
 _FEWEST_TO_DECIDE = 30
 
 
-def by_cohort(ranks: Ranks, events: Ints, cutoffs: list[int]) -> dict[str, Any]:
+def by_cohort(ranks: Ranks, events: Ints, cutoffs: list[int]) -> dict[str, ByProtocol]:
     """The metrics of the users with each range of `events`, such as "4-5". Empty ranges are left out."""
     cohorts = {}
     for first, stop in pairwise(_COHORT_STARTS):
@@ -37,9 +37,9 @@ def intervals(ranks: Ranks, cutoffs: list[int]) -> dict[str, dict[str, list[floa
     }
 
 
-def compare(ours: Ranks, theirs: Ranks, cutoffs: list[int]) -> dict[str, dict[str, Any]]:
+def compare(ours: Ranks, theirs: Ranks, cutoffs: list[int]) -> dict[str, dict[str, Comparison]]:
     """A paired test of each metric: both models ranked the same users against the same negatives."""
-    result: dict[str, dict[str, Any]] = {protocol: {} for protocol in ours}
+    result: dict[str, dict[str, Comparison]] = {protocol: {} for protocol in ours}
     for protocol, metrics in result.items():
         for (name, a), (_, b) in zip(
             per_user(ours[protocol], cutoffs), per_user(theirs[protocol], cutoffs), strict=True
@@ -47,13 +47,7 @@ def compare(ours: Ranks, theirs: Ranks, cutoffs: list[int]) -> dict[str, dict[st
             gap, error = float((a - b).mean()), _standard_error(a - b)
             p = math.erfc(abs(gap) / error / math.sqrt(2)) if error else float(gap == 0)
             real = p < 0.05 and len(a) >= _FEWEST_TO_DECIDE
-            metrics[name] = {
-                "other": float(b.mean()),
-                "difference": gap,
-                "interval": _interval(a - b),
-                "p": p,
-                "real": real,
-            }
+            metrics[name] = Comparison(float(b.mean()), gap, _interval(a - b), p, real)
     return result
 
 

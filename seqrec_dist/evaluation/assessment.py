@@ -1,55 +1,55 @@
-"""Everything that is reported about a model on a dataset: the content of `metrics.json`."""
-
-from typing import Any
+"""Ranks a dataset's held-out events with a model and the baselines, for all that `metrics.json` reports."""
 
 import numpy as np
 import torch
 
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.evaluation import analyses
 from seqrec_dist.evaluation.baselines import Counts, count_transitions
 from seqrec_dist.evaluation.evaluator import ModelRanker, Ranks, rank_all, rank_with, summarise
+from seqrec_dist.evaluation.results import Analyses, Assessment, Coverage
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
 from seqrec_dist.ranking.scorer import Scorer
 
 
-def assess(scorer: Scorer, view: View, settings: EvalSettings) -> tuple[dict[str, Any], Ranks]:
-    """The report, and the model's ranks on the test split. All workers call this together."""
+def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tuple[Assessment, Ranks]:
+    """The report on the model of this `step`, and its ranks on the test split. All workers call this together."""
     group, cutoffs, times = scorer.group, settings.all_cutoffs, scorer.model.settings.reads_times
     valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group, times))
     rounds = Rounds(view, "test", settings.protocols, settings, group, times)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
     ranks: dict[str, Ranks] = {"model": {}, "popularity": {}, "markov": {}}
-    details: dict[str, Any] = {}
+    details = None
     if len(rounds):
         without_negatives = Rounds(view, "test", [], settings, group)
         markov = Counts(view, group, count_transitions(view, without_negatives, group))
         ranks = rank_with({"model": model, "popularity": Counts(view, group), "markov": markov}, rounds)
-        details["intervals"] = analyses.intervals(ranks["model"], cutoffs)
-        for name, events in _cohort_events(scorer, view, without_negatives).items():
-            details[name] = {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
-        if model.listed is not None:
-            details["coverage"] = {"k": model.list_length, "share": len(model.listed) / scorer.catalog}
-    report = {
-        "valid": summarise(valid, cutoffs),
-        "test": summarise(ranks["model"], cutoffs),
-        "baselines": {name: summarise(ranks[name], cutoffs) for name in ("popularity", "markov")},
-        "exclude_seen": settings.exclude_seen,
-        "max_users": settings.max_users,
-        "analyses": details,
-    }
-    return report, ranks["model"]
+        by_user, by_target = (
+            {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
+            for events in _cohort_events(scorer, view, without_negatives)
+        )
+        coverage = None if model.listed is None else Coverage(model.list_length, len(model.listed) / scorer.catalog)
+        details = Analyses(analyses.intervals(ranks["model"], cutoffs), by_user, by_target, coverage)
+    assessment = Assessment(
+        valid=summarise(valid, cutoffs),
+        test=summarise(ranks["model"], cutoffs),
+        baselines={name: summarise(ranks[name], cutoffs) for name in ("popularity", "markov")},
+        exclude_seen=settings.exclude_seen,
+        max_users=settings.max_users,
+        analyses=details,
+        comparison=None,
+        step=step,
+    )
+    return assessment, ranks["model"]
 
 
-def _cohort_events(scorer: Scorer, view: View, rounds: Rounds) -> dict[str, Any]:
+def _cohort_events(scorer: Scorer, view: View, rounds: Rounds) -> tuple[Ints, Ints]:
     """The number of training events of each user, and of each user's target."""
     users = [(round_.train_events, np.where(round_.unknown, -1, round_.targets)) for round_ in rounds.each()]
     user_events, targets = map(np.concatenate, zip(*users, strict=True))
     owned = (targets >= scorer.rows.start) & (targets < scorer.rows.stop)
     target_events = np.zeros(len(targets), np.int64)
     target_events[owned] = view.catalog.train_counts(scorer.rows)[targets[owned] - scorer.rows.start]
-    return {
-        "by_user_events": user_events,
-        "by_target_events": scorer.group.sum(torch.from_numpy(target_events)).numpy(),
-    }
+    return user_events, scorer.group.sum(torch.from_numpy(target_events)).numpy()

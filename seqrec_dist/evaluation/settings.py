@@ -5,12 +5,9 @@ from dataclasses import dataclass
 
 from seqrec_dist.core import dates
 from seqrec_dist.core.options import option
-from seqrec_dist.errors import UserError
-
-MOST_SAMPLED = 100_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class EvalSettings:
     protocols: list[str] = option(  # noqa: RUF009
         ["full", "sampled100"],
@@ -34,22 +31,6 @@ class EvalSettings:
     exclude_seen: bool | None = option(
         None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."
     )
-
-    def check(self) -> None:
-        if not self.protocols:
-            raise UserError("eval.protocols is empty. Give at least one, such as [full,sampled100].")
-        for protocol in self.protocols:
-            if (
-                not re.fullmatch(r"full|(sampled|popular)[1-9]\d*", protocol)
-                or sampled_negatives(protocol) > MOST_SAMPLED
-            ):
-                raise UserError(
-                    f"eval.protocols has {protocol}. Use full, or sampledN or popularN with N up to {MOST_SAMPLED}, "
-                    "such as sampled100."
-                )
-        if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", self.metric):
-            raise UserError(f"eval.metric={self.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
-        dates.check("eval.valid_after", self.valid_after)
 
     @property
     def valid_after_microseconds(self) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
+from seqrec_dist.core.imports import extend_search_path, search_path
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import connect, environment, restore_home
 from seqrec_dist.launch.settings import ClusterSettings
@@ -26,6 +27,7 @@ def search(
     trials: Sequence[Runnable], cluster: ClusterSettings, grace_epochs: int, ended: Callable[[int], None]
 ) -> None:
     """Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it."""
+    folders = search_path()
     with connect(cluster.fewest_cpus), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
         import ray
         from ray import tune
@@ -35,6 +37,7 @@ def search(
             import torch
 
             restore_home()
+            extend_search_path(folders)
             torch.set_num_threads(cluster.threads or 1)
             trials[config["number"]].run(lambda epoch, best: tune.report({"epoch": epoch, "best": best}))
 

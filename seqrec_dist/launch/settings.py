@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from seqrec_dist.core.options import option
-from seqrec_dist.errors import UserError
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClusterSettings:
     workers: int | None = option(
         None, "Number of DeepSpeed workers. Default: one per GPU in reach, else one.", at_least=1, free=True
@@ -32,7 +31,3 @@ class ClusterSettings:
     @property
     def fewest_cpus(self) -> int:
         return (self.workers or 1) * (self.threads or 1)
-
-    def check(self) -> None:
-        if self.workers and self.min_workers and self.min_workers > self.workers:
-            raise UserError(f"cluster.min_workers={self.min_workers} exceeds cluster.workers={self.workers}.")

@@ -2,9 +2,10 @@
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from seqrec_dist.core.imports import extend_search_path, search_path
 from seqrec_dist.distributed.messages import Link
 
 if TYPE_CHECKING:
@@ -17,10 +18,13 @@ class Task:
 
     function: str
     job: Any
+    # Where the driver looks for modules, among them a user's encoder and loss.
+    folders: tuple[str, ...] = field(default_factory=search_path)
 
     def run(self, group: "Group", link: Link) -> Any:
         from seqrec_dist.ops.kernels import keep_freed_memory
 
         keep_freed_memory()
+        extend_search_path(self.folders)
         function: Callable[..., Any] = pkgutil.resolve_name(self.function)
         return function(self.job, group, link)

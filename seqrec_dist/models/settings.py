@@ -1,9 +1,10 @@
 """The models by name, and their size."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from seqrec_dist.core.imports import is_import_path
 from seqrec_dist.core.options import option
-from seqrec_dist.errors import UserError
 
 # Import paths, so that reading the settings does not import torch.
 MODELS = {
@@ -11,11 +12,12 @@ MODELS = {
     "dt4sr": "seqrec_dist.models.dt4sr:DT4SR",
     "hstu": "seqrec_dist.models.hstu:HSTU",
 }
+OPTIONS = "model.options."
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelSettings:
-    name: str = option("sasrec", "The model.", choices=MODELS)
+    name: str = option("sasrec", "The model.", choices=MODELS, importable="pkg.module:Class")
     dim: int = option(64, "Hidden width. DT4SR has two towers, each this wide.", at_least=1, by_log=True)
     layers: int = option(2, "Transformer blocks.", at_least=0, by_log=True)
     heads: int = option(1, "Attention heads. They must divide model.dim.", at_least=1, by_log=True)
@@ -28,7 +30,10 @@ class ModelSettings:
         by_log=True,
     )
     item_bias: bool = option(
-        False, "With a temperature, whether the last entry of an item's row is a bias on its score.", by_log=True
+        False,
+        "With a temperature, whether the last entry of an item's row is a bias on its score.",
+        by_log=True,
+        before=False,
     )
     positions: bool = option(True, "Whether a learned position embedding is added to the input.")
     tied: bool = option(True, "Whether an item has one embedding, or one as an input and one as a candidate.")
@@ -36,11 +41,15 @@ class ModelSettings:
     gated: bool = option(False, "Whether the feed-forward net is gated (SwiGLU). Not for HSTU.")
     projection: bool = option(False, "Whether attention has an output projection. Not for HSTU.")
     residual: bool = option(True, "Whether blocks have residual connections. Not for HSTU.")
+    options: dict[str, Any] = option(  # noqa: RUF009
+        {}, "Keyword arguments for your own encoder, such as model.options.depth=2."
+    )
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the encoder is a user's own."""
+        return is_import_path(self.name)
 
     @property
     def reads_times(self) -> bool:
         return self.name == "hstu"
-
-    def check(self) -> None:
-        if self.dim % self.heads:
-            raise UserError(f"model.heads={self.heads} does not divide model.dim={self.dim}. Change one of them.")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from seqrec_dist.core.imports import is_import_path
 from seqrec_dist.core.options import option
-from seqrec_dist.errors import UserError
 
 # Import paths, so that reading the settings does not import torch.
 LOSSES = {
@@ -13,12 +13,11 @@ LOSSES = {
     "sampled_softmax": "seqrec_dist.objectives.losses:SampledSoftmax",
     "softmax": "seqrec_dist.objectives.losses:Softmax",
 }
-_NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 
 
-@dataclass
+@dataclass(frozen=True)
 class LossSettings:
-    name: str = option("sampled_softmax", "The loss.", choices=LOSSES)
+    name: str = option("sampled_softmax", "The loss.", choices=LOSSES, importable="pkg.module:function")
     negatives: int | None = option(
         None,
         "Negatives per target. Default: 1024 or 4096 for sampled_softmax, 256 for gbce, else 1. Not for softmax.",
@@ -40,15 +39,10 @@ class LossSettings:
     l2: float = option(0.0, "L2 penalty on the table: a touched row's gradient gains l2 times the row.", at_least=0)
 
     @property
+    def is_custom(self) -> bool:
+        """Whether the loss is a user's own."""
+        return is_import_path(self.name)
+
+    @property
     def whole_catalog(self) -> bool:
         return self.name == "softmax"
-
-    def resolve(self) -> None:
-        if self.negatives is None:
-            self.negatives = _NEGATIVES.get(self.name, 1)
-        if self.sampling == "auto":
-            self.sampling = "per_position" if self.negatives <= 32 else "shared"
-
-    def check(self) -> None:
-        if self.calibration > 1:
-            raise UserError(f"loss.calibration={self.calibration} is not valid: it must be from 0 to 1.")

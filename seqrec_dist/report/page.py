@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from statistics import median
-from typing import Any
 
+from seqrec_dist.distributed.messages import EpochRecord
+from seqrec_dist.evaluation.results import Analyses, Assessment
 from seqrec_dist.report.charts import bar_chart, line_chart
 
 _STYLE = """
@@ -31,13 +32,13 @@ polyline { fill: none; stroke: #2f6fde; stroke-width: 2 } circle { fill: #e8833a
 
 
 def render_page(
-    title: str, metric: str, metrics: dict[str, Any], history: list[dict[str, Any]], data: str, settings: str
+    title: str, metric: str, assessment: Assessment, history: list[EpochRecord], data: str, settings: str
 ) -> str:
     """`metric` is the one that chose the model. `data` is the dataset's summary, and `settings` the YAML."""
     sections = [f"<h1>{escape(title)}</h1>"]
-    if metrics["test"]:
-        sections += [_lead(metric, metrics), *_metric_tables(metrics), *_cohorts(metric, metrics)]
-    sections += _curves(metric, metrics["step"], history)
+    if found := assessment.analyses:
+        sections += [_lead(metric, assessment, found), *_metric_tables(assessment, found), *_cohorts(metric, found)]
+    sections += _curves(metric, assessment.step, history)
     sections += ["<h2>Data</h2><ul>", *(f"<li>{escape(line)}</li>" for line in data.splitlines()), "</ul>"]
     sections.append(f"<h2>Settings</h2><pre>{escape(settings)}</pre>")
     return (
@@ -48,12 +49,12 @@ def render_page(
     )
 
 
-def _lead(metric: str, metrics: dict[str, Any]) -> str:
-    protocol, test = next(iter(metrics["test"].items()))
-    rivals = " and ".join(f"{values[protocol][metric]:.4f} for {name}" for name, values in metrics["baselines"].items())
+def _lead(metric: str, assessment: Assessment, analyses: Analyses) -> str:
+    protocol, test = next(iter(assessment.test.items()))
+    rivals = " and ".join(f"{values[protocol][metric]:.4f} for {name}" for name, values in assessment.baselines.items())
     text = f"Test {metric} is {test[metric]:.4f} ({protocol}, {test['users']:,} users), against {rivals}."
-    if coverage := metrics["analyses"].get("coverage"):
-        text += f" These users' top {coverage['k']} cover {coverage['share']:.1%} of the catalog."
+    if coverage := analyses.coverage:
+        text += f" These users' top {coverage.k} cover {coverage.share:.1%} of the catalog."
     return f'<p class="lead">{escape(text)}</p>'
 
 
@@ -65,41 +66,40 @@ def _grid(cells: Sequence[str]) -> str:
     return f'<div class="grid">{"".join(cells)}</div>'
 
 
-def _metric_tables(metrics: dict[str, Any]) -> list[str]:
-    tables, others = [], metrics["baselines"] | ({"valid": metrics["valid"]} if metrics["valid"] else {})
-    for protocol, intervals in metrics["analyses"]["intervals"].items():
+def _metric_tables(assessment: Assessment, analyses: Analyses) -> list[str]:
+    tables, others = [], assessment.baselines | ({"valid": assessment.valid} if assessment.valid else {})
+    for protocol, intervals in analyses.intervals.items():
         rows = [_row("th", ["", "test", "95% interval", *others])]
         for name, (low, high) in intervals.items():
             beside = (f"{values[protocol][name]:.4f}" for values in others.values())
             rows.append(
-                _row("td", [name, f"{metrics['test'][protocol][name]:.4f}", f"{low:.4f} to {high:.4f}", *beside])
+                _row("td", [name, f"{assessment.test[protocol][name]:.4f}", f"{low:.4f} to {high:.4f}", *beside])
             )
         tables.append(f"<div><table><caption>{escape(protocol)}</caption>{''.join(rows)}</table></div>")
-    seen = "excluded" if metrics["exclude_seen"] else "allowed"
+    seen = "excluded" if assessment.exclude_seen else "allowed"
     note = f"Baselines are on the test split. Seen items are {seen}. Intervals cover the choice of users, not of seeds."
     return ["<h2>Metrics</h2>", f"<p>{note}</p>", _grid(tables)]
 
 
-def _cohorts(metric: str, metrics: dict[str, Any]) -> list[str]:
-    protocol, charts = next(iter(metrics["test"])), []
-    for key, whose in (("by_user_events", "user"), ("by_target_events", "target")):
-        found = metrics["analyses"][key]
-        sizes = {cohort: values[protocol]["users"] for cohort, values in found["model"].items()}
+def _cohorts(metric: str, analyses: Analyses) -> list[str]:
+    protocol, charts = next(iter(analyses.intervals)), []
+    for whose, found in analyses.cohorts.items():
+        sizes = {cohort: int(values[protocol]["users"]) for cohort, values in found["model"].items()}
         series = {who: [values[protocol][metric] for values in cohorts.values()] for who, cohorts in found.items()}
         charts.append(bar_chart(f"{metric} by {whose}", f"the {whose}'s training events (below: users)", sizes, series))
     return ["<h2>Cold and warm</h2>", f"<p>Test split, {escape(protocol)}.</p>", _grid(charts)]
 
 
-def _curves(metric: str, step: int, history: list[dict[str, Any]]) -> list[str]:
-    chosen = next((record["epoch"] for record in history if record["step"] == step), None)
-    valid = {r["epoch"]: values[metric] for r in history for values in r["valid"].values()}
-    speed = {r["epoch"]: r["targets"] / r["train_seconds"] for r in history}
+def _curves(metric: str, step: int, history: list[EpochRecord]) -> list[str]:
+    chosen = next((record.epoch for record in history if record.step == step), None)
+    valid = {r.epoch: values[metric] for r in history for values in r.valid.values()}
+    speed = {r.epoch: r.targets_per_second for r in history}
     charts = [
-        line_chart("Loss per target", {r["epoch"]: r["loss"] for r in history}, chosen),
+        line_chart("Loss per target", {r.epoch: r.loss for r in history}, chosen),
         line_chart(f"Validation {metric}", valid, chosen),
         line_chart("Targets per second", speed, from_zero=True),
     ]
-    seconds = sum(record["train_seconds"] for record in history)
+    seconds = sum(record.train_seconds for record in history)
     note = (
         f"{len(history)} epochs in {seconds:,.0f} s of training, at {median(speed.values()):,.0f} targets per second."
     )

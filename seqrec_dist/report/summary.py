@@ -26,11 +26,11 @@ def describe_dataset(manifest: Manifest) -> str:
 
 
 def describe_choice(chosen: dict[str, Any]) -> str:
-    return "Suited to this log: " + " ".join(f"{key}={value}" for key, value in chosen.items())
+    return "Chosen from the log's size: " + " ".join(f"{key}={value}" for key, value in chosen.items())
 
 
 def describe_evaluation(dataset: Dataset, settings: EvalSettings) -> str:
-    users = max(dataset.users("valid"), dataset.users("test"))
+    users = max(dataset.manifest.users_in("valid"), dataset.manifest.users_in("test"))
     if not users:
         return "No user has a held-out event, so there are no metrics and the last weights become the model"
     sample = f"a fixed sample of {settings.max_users:,} of" if users > (settings.max_users or users) else "all"

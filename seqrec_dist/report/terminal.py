@@ -3,7 +3,7 @@
 import time
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from rich import box
 from rich.console import Console
@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
 from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
+from seqrec_dist.evaluation.results import Assessment
 
 # Without a terminal, a long epoch gets a line this often.
 _QUIET_SECONDS = 30
@@ -56,9 +57,9 @@ class Terminal:
 
     def _epoch_end(self, end: EpochEnd) -> None:
         record = end.record
-        line = f"epoch {record['epoch']}  loss {record['loss']:.4f}"
-        line += f"  {record['targets'] / record['train_seconds']:,.0f} targets/s"
-        for protocol, metrics in record["valid"].items():
+        line = f"epoch {record.epoch}  loss {record.loss:.4f}"
+        line += f"  {record.targets_per_second:,.0f} targets/s"
+        for protocol, metrics in record.valid.items():
             line += f"  valid {protocol} {self._metric} {metrics[self._metric]:.4f}"
             if end.improved:
                 line, self._best = f"{line} *", f"  best {metrics[self._metric]:.4f}"
@@ -89,48 +90,47 @@ class Terminal:
         elif now - self._last_line > _QUIET_SECONDS:
             self.say(f"epoch {tick.epoch}  step {tick.step:,} of {tick.last_step:,}  {status.replace('≤', 'up to ')}")
 
-    def metrics(self, metrics: dict[str, Any]) -> None:
+    def metrics(self, assessment: Assessment) -> None:
         """A row per metric, so that any number of cut-offs fits the screen."""
-        columns = {"valid": metrics["valid"], "test": metrics["test"]} | metrics["baselines"]
+        columns = {"valid": assessment.valid, "test": assessment.test} | assessment.baselines
         rows = [
             [
                 "" if row else protocol,
                 name,
                 *(format(c[protocol][name], ",d" if name == "users" else ".4f") if c else "" for c in columns.values()),
             ]
-            for protocol, values in (metrics["test"] or metrics["valid"]).items()
+            for protocol, values in (assessment.test or assessment.valid).items()
             for row, name in enumerate(values)
         ]
         self._table(["protocol", "metric", *columns], rows)
 
-    def analyses(self, metrics: dict[str, Any]) -> None:
+    def analyses(self, assessment: Assessment) -> None:
         """The chosen metric by cohort, and beside a second run if there is one."""
-        found, metric, protocol = metrics["analyses"], self._metric, next(iter(metrics["test"]))
-        low, high = found["intervals"][protocol][metric]
+        assert assessment.analyses is not None
+        found, metric, protocol = assessment.analyses, self._metric, next(iter(assessment.test))
+        low, high = found.intervals[protocol][metric]
         self.say(f"\nTest {protocol} {metric}: {low:.4f} to {high:.4f} (95% interval)")
-        if coverage := found.get("coverage"):
-            self.say(f"The top {coverage['k']} cover {coverage['share']:.1%} of the catalog")
-        for key, whose in (("by_user_events", "user"), ("by_target_events", "target")):
+        if coverage := found.coverage:
+            self.say(f"The top {coverage.k} cover {coverage.share:.1%} of the catalog")
+        for whose, cohorts in found.cohorts.items():
             rows = [
                 [
                     cohort,
                     f"{values[protocol]['users']:,}",
-                    *(f"{c[cohort][protocol][metric]:.4f}" for c in found[key].values()),
+                    *(f"{c[cohort][protocol][metric]:.4f}" for c in cohorts.values()),
                 ]
-                for cohort, values in found[key]["model"].items()
+                for cohort, values in cohorts["model"].items()
             ]
-            self._table([f"{whose}'s events", "users", *found[key]], rows)
-        for protocol, compared in metrics.get("comparison", {}).items():
+            self._table([f"{whose}'s events", "users", *cohorts], rows)
+        for protocol, compared in (assessment.comparison or {}).items():
             result = compared[metric]
-            verdict = (
-                f"this run is {'better' if result['difference'] > 0 else 'worse'}"
-                if result["real"]
-                else "no real difference"
+            conclusion = (
+                f"this run is {'better' if result.difference > 0 else 'worse'}" if result.real else "no real difference"
             )
-            low, high = result["interval"]
+            low, high = result.interval
             self.say(
-                f"{protocol} {metric} differs from the other run's by {result['difference']:+.4f} "
-                f"({low:+.4f} to {high:+.4f}, p = {result['p']:.2g}): {verdict}"
+                f"{protocol} {metric} differs from the other run's by {result.difference:+.4f} "
+                f"({low:+.4f} to {high:+.4f}, p = {result.p:.2g}): {conclusion}"
             )
 
     def _table(self, titles: list[str], rows: list[list[str]]) -> None:

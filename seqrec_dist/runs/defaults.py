@@ -1,54 +1,93 @@
-"""The one rule that suits the settings to a log, where the user has not given them."""
+"""The defaults that are chosen from the log's size. A value that the user gave stands, and the others adapt to it."""
 
 import math
 from collections.abc import Collection
 from typing import Any
 
-from seqrec_dist.config.schema import Settings, entries
-from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.config.schema import Settings, values_of
+from seqrec_dist.data.dataset import Manifest
 
-KEYS = frozenset(entry.key for entry in entries(Settings()) if entry.option.by_log)
 # Training events per item, from where a log counts as wholly sparse to where it counts as wholly dense.
 _SPARSE, _DENSE = 12, 300
 _HUGE = 2_000_000  # items
+# The most targets in a step, and in a step on a log that would otherwise take thousands of them per epoch.
+_STEP_TARGETS, _HUGE_STEP_TARGETS = 6400, 409_600
+_NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
+# Above this many negatives, drawing them for each position is too slow.
+_MOST_PER_POSITION = 32
+_MOST_LANES = 128
+# From this share of repeats on, users are taken to come back to items.
+_REPEATS = 0.01
+# Ranking this many user-item pairs costs about as much as training on one target.
+_PAIRS_PER_TARGET = 5000
+# So many pairs take a few seconds, which is never worth a sample.
+_CHEAP_PAIRS = 5 * 10**9
+_FEWEST_USERS = 1000
 
 
-def suit_log(settings: Settings, dataset: Dataset, given: Collection[str]) -> dict[str, Any]:
-    """A value for each of `KEYS` that applies to this model and loss. The user has set the `given` keys.
+def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifest) -> dict[str, Any]:
+    """Values for all that `draft` leaves open. Those of its `decided` keys stand, unless they are null or auto.
 
     With few events per item, what counts is a wide table, strong dropout, many negatives and a bias for each item.
     With many, it is depth, sharp scores and popular negatives.
     """
-    manifest, users = dataset.manifest, dataset.users("train")
-    items, targets = manifest.items, manifest.train_events - manifest.users
+    model, loss, train, drafted = draft.model, draft.loss, draft.train, values_of(draft)
+    users, items, targets = manifest.users_in("train"), manifest.items, manifest.train_events - manifest.users
     density = min(max(math.log(manifest.train_events / items / _SPARSE, _DENSE / _SPARSE), 0), 1)
     dense = density > 0.5
+    chosen: dict[str, Any] = {}
+
+    def choose(key: str, value: Any) -> Any:
+        """The value that `key` will have, so that later choices can depend on it."""
+        if key in decided and drafted[key] is not None:
+            return drafted[key]
+        return chosen.setdefault(key, value)
 
     # A small catalog gains nothing from a wide table, and a huge one cannot afford it. DT4SR's is twice as wide.
     dim = 128 if dense or items > 200_000 else 256
-    dim = 64 if items <= 1000 or items > _HUGE or settings.model.name == "dt4sr" else dim
-    max_len = 100 if dense and targets > 50 * users else 50
-    # A step has at most 6,400 targets and an epoch at least 64 steps, but a huge log gets larger batches.
-    sequences = users + targets // max_len * (targets > max_len * users)
-    batch_size = max(min(sequences // 64, 6400 * sequences // targets, 256), min(sequences // 2048, 4096), 16)
-    batch_size = max(2 ** int(math.log2(batch_size)), (settings.train.lanes or 1) if "train.lanes" in given else 1)
-    batch_size = settings.train.batch_size if "train.batch_size" in given else batch_size
-    chosen: dict[str, Any] = {
-        "model.dim": dim,
-        "model.layers": 2 if density > 0.25 else 1,
-        "model.heads": 1 if settings.model.dim % 2 else 2,
-        "model.max_len": max_len,
-        "model.dropout": round(0.5 - 0.25 * density, 2),
-        "model.temperature": round(0.08 - 0.03 * density, 3),
-        "train.batch_size": batch_size,
-        # Decay must take many epochs however long they are, or a rare item is forgotten before it is seen again.
-        "train.weight_decay": float(f"{min(10 * batch_size / sequences, 0.1):.2g}"),
-        "train.average_epochs": 0.0 if items > _HUGE else 4.0,
-    }
-    if settings.model.temperature and settings.model.name != "dt4sr":
-        chosen["model.item_bias"] = not dense
-    if settings.loss.name == "sampled_softmax" and settings.loss.sampling == "shared":
+    dim = 64 if items <= 1000 or items > _HUGE or model.name == "dt4sr" else dim
+    if model.is_custom:
+        choose("model.dim", dim)
+    else:
+        dim = choose("model.dim", -(-dim // model.heads) * model.heads)
+        choose("model.layers", 2 if density > 0.25 else 1)
+        choose("model.heads", 1 if dim % 2 else 2)
+    max_len = choose("model.max_len", 100 if dense and targets > 50 * users else 50)
+    choose("model.dropout", round(0.5 - 0.25 * density, 2))
+    if model.name != "dt4sr" and choose("model.temperature", round(0.08 - 0.03 * density, 3)):
+        choose("model.item_bias", not dense)
+
+    sequences = users + targets // max_len if train.windows and targets > max_len * users else users
+    length = min(targets / users, max_len)  # no less than the mean number of targets in a sequence
+    batch_size = choose("train.batch_size", max(_batch_size(sequences, length), train.lanes or 1))
+    choose("train.lanes", min(batch_size, _MOST_LANES))
+    # Decay must take many epochs however long they are, or a rare item is forgotten before it is seen again.
+    choose("train.weight_decay", float(f"{min(10 * batch_size / sequences, 0.1):.2g}"))
+    choose("train.average_epochs", 0.0 if items > _HUGE else 4.0)
+
+    many_shared = loss.name == "sampled_softmax" and loss.sampling in ("auto", "shared")
+    negatives = choose("loss.negatives", 4096 if many_shared and not dense else _NEGATIVES.get(loss.name, 1))
+    if loss.sampling == "auto":
         # Among very many items, uniform negatives alone hardly ever hit a likely one.
-        mixed = items > 1000 and (dense or items > 65_536)
-        chosen |= {"loss.negatives": 1024 if dense else 4096, "loss.sampling": "mixed" if mixed else "shared"}
+        mixed = many_shared and "loss.sampling" not in decided and items > 1000 and (dense or items > 65_536)
+        chosen["loss.sampling"] = "per_position" if negatives <= _MOST_PER_POSITION else "mixed" if mixed else "shared"
+
+    trained = targets if train.windows else min(targets, users * max_len)
+    if train.max_steps:
+        trained = min(trained, train.max_steps * batch_size * min(-(-trained // users), max_len))
+    choose("eval.max_users", _evaluated_users(manifest, trained))
+    choose("eval.exclude_seen", manifest.repeat_share < _REPEATS)
     return chosen
+
+
+def _batch_size(sequences: int, length: float) -> int:
+    """A power of two, for at least 64 steps per epoch unless the log is tiny. `length` is in targets."""
+    usual = min(max(sequences // 64, 16), 256, _STEP_TARGETS / length)
+    huge = min(sequences // 2048, 4096, _HUGE_STEP_TARGETS / length)
+    return int(2 ** int(math.log2(max(usual, huge, 1))))
+
+
+def _evaluated_users(manifest: Manifest, trained_targets: int) -> int | None:
+    """The size of a sample whose validation costs about as much as the training before it, or None for all users."""
+    affordable = max(max(trained_targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
+    return affordable if affordable < max(manifest.users_in("valid"), manifest.users_in("test")) else None

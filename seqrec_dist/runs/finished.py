@@ -1,7 +1,7 @@
 """Opens a finished run for the verbs that use its model: its settings, its model, and the histories to read."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
@@ -9,15 +9,19 @@ from typing import Any, Self
 
 from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
-from seqrec_dist.config.schema import Settings, compose, given_settings, read_recipe, split_table
+from seqrec_dist.config.checks import check
+from seqrec_dist.config.given import Given
+from seqrec_dist.config.schema import Settings, compose
+from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_in_reach
+from seqrec_dist.runs.identity import RunIdentity, stored_values
 
 
 @dataclass(frozen=True)
-class ServedRun:
+class FinishedRun:
     """`other_data` tells whether the user asked for other data than the run's."""
 
     folder: RunFolder
@@ -26,26 +30,24 @@ class ServedRun:
     other_data: bool
 
     @classmethod
-    def open(cls, verb: str, keys: Sequence[str], arguments: Sequence[Any], sections: Mapping[str, Any]) -> Self:
+    def open(cls, given: Given, table: Any) -> Self:
         """The run's own settings are the defaults, but for `cluster`, which is about the machine at hand."""
-        table, words = split_table(arguments)
-        given = given_settings(words, sections)
-        if (place := dict(given).get("run.dir")) is None:
+        if (place := compose(given.values).run.dir) is None:
             raise UserError("Say which run to use, with run.dir=FOLDER.")
-        if stray := [key for key, _ in given if key not in keys and key.partition(".")[0] not in keys]:
-            raise UserError(f"{verb} does not take {stray[0]}; --help lists what it takes.")
-        folder = RunFolder(Location.parse(compose([("run.dir", place)]).run.dir or ""))
+        folder = RunFolder(Location.parse(place))
         if not folder.config.is_file():
             raise UserError(f"{folder.root} is not a run: it has no config.yaml.")
-        named = {key for key, _ in given}
-        reading = sorted(key for key in named if key.startswith("data.") and key != "data.path")
-        dropped = {"data.path"} if table is not None else set()
-        dropped |= {"data.cut"} if "data.split" in named else set()
-        own = [(k, v) for k, v in read_recipe(str(folder.config)) if not k.startswith("cluster.") and k not in dropped]
-        settings = compose(own + given)
+        stated, own = given.stated, stored_values(folder)
+        if table is not None:
+            own["data.path"] = None
+        if "data.split" in stated:
+            own["data.cut"] = None
+        settings = compose(own | stated)
+        check(settings)
+        reading = sorted(key for key in stated if key.startswith("data.") and key != "data.path")
         if reading and is_prepared(settings.data.path):
             raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
-        return cls(folder, settings, table, table is not None or bool(reading) or "data.path" in named)
+        return cls(folder, settings, table, table is not None or bool(reading) or "data.path" in stated)
 
     def output_file(self, text: str) -> Location:
         """Refuses a folder, and any file that the run or the command depends on."""
@@ -80,10 +82,20 @@ class ServedRun:
                 yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say)
 
 
-def model_to_serve(place: Location) -> SavedModel:
+def model_to_serve(place: Location, trust_code: bool) -> SavedModel:
     """`place` is a run or a model's folder. A run that was refitted on all events serves that model."""
     if (place / INDEX).is_file():
-        return SavedModel.open(place)
-    folder = RunFolder(place)
-    refit = folder.identity.read_json().get("refit") if folder.identity.is_file() else None
-    return SavedModel.open(RunFolder(place / refit).model if refit else folder.model)
+        return _trusted(place, trust_code)
+    identity = RunIdentity.read(RunFolder(place))
+    return validated_model(place / identity.refit if identity and identity.refit else place, trust_code)
+
+
+def validated_model(run: Location, trust_code: bool) -> SavedModel:
+    """The model that validation chose, which has not trained on the run's held-out events."""
+    return _trusted(RunFolder(run).model, trust_code)
+
+
+def _trusted(folder: Location, trust_code: bool) -> SavedModel:
+    saved = SavedModel.open(folder)
+    refuse_untrusted("model.name", saved.model.name, trust_code)
+    return saved

@@ -1,4 +1,4 @@
-"""What the drivers of `evaluate` and `recommend` hand to their workers."""
+"""What the drivers of `evaluate` and `recommend` hand to their workers, and what `recommend` gets back."""
 
 from dataclasses import dataclass
 
@@ -30,3 +30,14 @@ class Recommend:
     exclude_seen: bool
     allow: pa.Array | None
     deny: pa.Array | None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What was written. `popular_users` had no known item, and `skipped_events` are those with an unknown one."""
+
+    seconds: float
+    users: int = 0
+    rows: int = 0
+    popular_users: int = 0
+    skipped_events: int = 0

@@ -1,11 +1,11 @@
-"""The settings of the verbs that put a model to work. They stand at the top level, outside any section."""
+"""The settings that stand at the top level, outside any section. Most belong to the verbs that use a model."""
 
 from dataclasses import dataclass
 
 from seqrec_dist.core.options import option
 
 
-@dataclass
+@dataclass(frozen=True)
 class ServingSettings:
     out: str | None = option(
         None, "Where prepare, recommend, evaluate, export or tune writes (path or URI).", free=True
@@ -16,3 +16,8 @@ class ServingSettings:
     )
     deny: str | None = option(None, "Never recommend these items. The form is that of allow.", free=True)
     compare: str | None = option(None, "A second run on the same data, for a paired comparison.", free=True)
+    trust_code: bool = option(
+        False,
+        "Whether to import the encoder or loss that a saved run names by import path. Importing runs its code.",
+        free=True,
+    )

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,9 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation import analyses
 from seqrec_dist.evaluation.assessment import assess
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
+from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.rounds import ROUND_USERS, Rounds
-from seqrec_dist.serving.jobs import Evaluate, Recommend
+from seqrec_dist.serving.jobs import Evaluate, Recommend, Totals
 from seqrec_dist.serving.lists import allowed_items, make_lists
 from seqrec_dist.serving.output import as_table, open_output
 
@@ -30,19 +31,19 @@ _ROUND_ROWS = 2**20
 _QUIET_SECONDS = 15
 
 
-def evaluate(job: Evaluate, group: Group, link: Link) -> dict[str, Any]:
+def evaluate(job: Evaluate, group: Group, link: Link) -> Assessment:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file}
     require_files(files | ({"compare": job.other.folder / INDEX} if job.other else {}), group)
     view = view_of(job.saved, job.dataset)
-    report, ranks = assess(load_scorer(job.saved, group), view, job.settings)
+    assessment, ranks = assess(load_scorer(job.saved, group), view, job.settings, job.saved.origin.step)
     if job.other:
         rounds = Rounds(view, "test", job.settings.protocols, job.settings, group, job.other.model.reads_times)
         theirs = rank_all(ModelRanker(load_scorer(job.other, group)), rounds)
-        report["comparison"] = analyses.compare(ranks, theirs, job.settings.all_cutoffs)
-    return report | {"step": job.saved.origin.step}
+        assessment = replace(assessment, comparison=analyses.compare(ranks, theirs, job.settings.all_cutoffs))
+    return assessment
 
 
-def recommend(job: Recommend, group: Group, link: Link) -> dict[str, Any]:
+def recommend(job: Recommend, group: Group, link: Link) -> Totals:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file, "out": job.beside_out}
     require_files(files, group)
     scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset)
@@ -74,7 +75,7 @@ def recommend(job: Recommend, group: Group, link: Link) -> dict[str, Any]:
             raise UserError(
                 f"The model knows none of this log's items; its own ids look like {ids[0]}. Check data.item."
             )
-    return {**totals, "seconds": time.monotonic() - started}
+    return Totals(seconds=time.monotonic() - started, **totals)
 
 
 def _listed(key: str, given: pa.Array | None, ids: pa.Array, link: Link) -> Ints | None:

@@ -1,15 +1,14 @@
 """Epochs of steps, with validation, early stopping and checkpoints."""
 
-import json
 import math
 import time
 from contextlib import closing, nullcontext
-from typing import Any
+from dataclasses import replace
 
 import torch
 
 from seqrec_dist.data.loading.view import View
-from seqrec_dist.distributed.messages import EpochEnd, Link, Note, Tick
+from seqrec_dist.distributed.messages import EpochEnd, EpochRecord, Link, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
 from seqrec_dist.evaluation.metrics import Metrics
@@ -146,7 +145,7 @@ class Loop:
 
     def _out_of_patience(self) -> bool:
         progress, patience = self.progress, self._job.settings.train.patience
-        validated = bool(progress.history and progress.history[-1]["valid"])
+        validated = bool(progress.history and progress.history[-1].valid)
         return validated and 0 < patience <= progress.epochs - progress.best_epoch
 
     def _choose_model(self) -> int:
@@ -156,11 +155,11 @@ class Loop:
         which is continued later equals one that never paused.
         """
         progress, better = self.progress, None
-        if progress.targets or not progress.history[-1]["valid"] or progress.best_step is None:
+        if progress.targets or not progress.history[-1].valid or progress.best_step is None:
             self._learner.hand_over(self._scorer.model)
             valid, better = self._validate()
             *earlier, last = [*progress.history, progress.record({})] if progress.targets else progress.history
-            last = last | {"valid": valid}
+            last = replace(last, valid=valid)
             self._write_history([*earlier, last])
             if valid or progress.targets:
                 self._link.send(EpochEnd(last, better is not None))
@@ -169,10 +168,10 @@ class Loop:
         self._checkpoints.load_best(self._scorer.model, progress.best_step)
         return progress.best_step
 
-    def _write_history(self, records: list[dict[str, Any]]) -> None:
-        """Whole and from the progress, so that an epoch which is trained again is never listed twice."""
+    def _write_history(self, records: list[EpochRecord]) -> None:
+        """Writes the whole history anew, so that an epoch which is trained again is never listed twice."""
         if self._group.leads:
             self._job.lease.confirm()
-            self._job.folder.history.write("".join(json.dumps(record) + "\n" for record in records))
+            self._job.folder.write_history(records)
             if records:
                 tensorboard.write_epoch(self._job.folder.tensorboard, records[-1])

@@ -3,8 +3,11 @@
 The position in the data and all random numbers follow from `step`.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from seqrec_dist.distributed.messages import EpochRecord
+from seqrec_dist.evaluation.results import ByProtocol
 
 
 @dataclass
@@ -20,24 +23,23 @@ class Progress:
     best_epoch: int = 0
     best_metric: float = 0.0
     # A record for each finished epoch.
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[EpochRecord] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        return replace(cls(**content), history=[EpochRecord(**record) for record in content["history"]])
 
     @property
     def epochs(self) -> int:
         return len(self.history)
 
-    def record(self, valid: dict[str, Any]) -> dict[str, Any]:
+    def record(self, valid: ByProtocol) -> EpochRecord:
         """The line in `history.jsonl` for the epoch under way."""
-        return {
-            "epoch": self.epochs + 1,
-            "step": self.step,
-            "loss": self.loss / self.targets,
-            "targets": self.targets,
-            "train_seconds": self.seconds,
-            "checkpoint_seconds": self.checkpoint_seconds,
-            "valid": valid,
-        }
+        mean_loss = self.loss / self.targets
+        return EpochRecord(
+            self.epochs + 1, self.step, mean_loss, self.targets, self.seconds, self.checkpoint_seconds, valid
+        )
 
-    def end_epoch(self, valid: dict[str, Any]) -> None:
+    def end_epoch(self, valid: ByProtocol) -> None:
         self.history.append(self.record(valid))
         self.loss, self.targets, self.seconds, self.checkpoint_seconds = 0.0, 0, 0.0, 0.0

@@ -2,27 +2,25 @@
 
 from dataclasses import dataclass, field
 
-from seqrec_dist.core import dates
 from seqrec_dist.core.options import option
 from seqrec_dist.data.settings import DataSettings
-from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.settings import EvalSettings
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.objectives.settings import LossSettings
 
 
-@dataclass
+@dataclass(frozen=True)
 class RunSettings:
     dir: str | None = option(
         None,
         "Where the run lives (path or URI). Training again with the same one resumes it. "
-        "Default: ~/seqrec_runs/DATA-SETTINGSHASH.",
+        "Default: a folder in ~/seqrec_runs, named after the log and the settings that you give.",
         free=True,
     )
     seed: int = option(0, "Seeds the first weights, the order of users, the negatives and dropout.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainSettings:
     epochs: int = option(80, "The most passes over the users.", at_least=1, free=True)
     max_steps: int | None = option(None, "Stop after this many steps in all.", at_least=1, free=True)
@@ -91,16 +89,8 @@ class TrainSettings:
     )
     zero_stage: int = option(0, "DeepSpeed's ZeRO stage for the dense blocks.", choices=(0, 1, 2, 3))
 
-    def resolve(self) -> None:
-        self.lanes = self.lanes or min(self.batch_size, 128)
 
-    def check(self) -> None:
-        dates.check("train.old_until", self.old_until)
-        if self.lanes and self.lanes > self.batch_size:
-            raise UserError(f"train.lanes={self.lanes} exceeds train.batch_size={self.batch_size}. Lower it.")
-
-
-@dataclass
+@dataclass(frozen=True)
 class CheckpointSettings:
     every_seconds: float | None = option(
         None,
@@ -112,7 +102,7 @@ class CheckpointSettings:
     keep: int = option(3, "How many checkpoints to keep.", at_least=2, free=True)
 
 
-@dataclass
+@dataclass(frozen=True)
 class WorkerSettings:
     """The sections that a worker reads."""
 

@@ -69,10 +69,10 @@ def _work(job: Job, group: Group, link: Link) -> None:
         return
     link.send(Note(f"Saving and testing the model of step {step:,}"))
     _save_model(job, scorer, step, group)
-    metrics, _ = assess(scorer, View.own(job.dataset), job.settings.eval)
+    assessment, _ = assess(scorer, View.own(job.dataset), job.settings.eval, step)
     if group.leads:
         job.lease.confirm()
-        job.folder.metrics.write_json(metrics | {"step": step})
+        job.folder.metrics.write_json(assessment.to_json())
 
 
 def _describe(job: Job, learner: Learner, group: Group) -> str:

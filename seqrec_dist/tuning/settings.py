@@ -8,7 +8,7 @@ from seqrec_dist.core.options import option
 SPACE = "tune.space."
 
 
-@dataclass
+@dataclass(frozen=True)
 class TuneSettings:
     space: dict[str, Any] = option(  # noqa: RUF009
         {},

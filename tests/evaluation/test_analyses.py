@@ -25,8 +25,8 @@ def test_intervals_and_the_paired_test_agree_with_scipy():
         analyses.compare({"full": ours}, {"full": theirs}, [10])["full"]["mrr"],
         stats.ttest_rel(1 / ours, 1 / theirs),
     )
-    assert result["p"] == pytest.approx(expected.pvalue, rel=0.02)
-    assert result["interval"] == pytest.approx(expected.confidence_interval(), abs=1e-5)
+    assert result.p == pytest.approx(expected.pvalue, rel=0.02)
+    assert result.interval == pytest.approx(expected.confidence_interval(), abs=1e-5)
 
 
 def test_only_a_true_difference_is_called_real():
@@ -34,7 +34,7 @@ def test_only_a_true_difference_is_called_real():
 
     def real(shift, users=500):
         ours, theirs = random.integers(1, 30, (2, users)).astype(float)
-        return analyses.compare({"full": ours}, {"full": theirs + shift}, [10])["full"]["hr@10"]["real"]
+        return analyses.compare({"full": ours}, {"full": theirs + shift}, [10])["full"]["hr@10"].real
 
     assert 2 <= sum(real(0) for _ in range(200)) <= 20
     assert real(6)

@@ -132,12 +132,12 @@ def evaluate_model(group, dataset, name, most):
     table = ShardedTable(53, model.table_width, group)
     table.initialise(0)
     settings = EvalSettings(exclude_seen=True, max_users=most)
-    return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS))[0]
+    return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS), step=0)[0]
 
 
 @pytest.mark.parametrize(("name", "most"), [("sasrec", None), ("dt4sr", 37), ("sasrec", 2)])
 def test_any_number_of_workers_gives_the_same_metrics(workers, dataset, name, most):
     (expected,) = workers.run(1, evaluate_model, dataset, name, most)
-    assert expected["test"]["full"]["users"] == (most or sum(len(row["items"]) >= 3 for row in stored_users(dataset)))
+    assert expected.test["full"]["users"] == (most or sum(len(row["items"]) >= 3 for row in stored_users(dataset)))
     for size in (2, 3):
         assert workers.run(size, evaluate_model, dataset, name, most) == [expected] * size

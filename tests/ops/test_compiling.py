@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.launch.in_process import lone_group
 from seqrec_dist.models.base import build_model
@@ -12,7 +11,7 @@ from seqrec_dist.objectives.objective import Objective
 from seqrec_dist.ops.compiling import compile_step
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.step import Learner
-from tests.support import TINY, prepared
+from tests.support import TINY, prepared, resolved
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +21,7 @@ def dataset(small_log):
 
 @pytest.mark.parametrize("extra", ["loss.name=bce", "model.name=dt4sr", "model.name=hstu"])
 def test_a_step_is_one_graph_for_each_of_few_shapes_and_equals_the_eager_one(dataset, extra):
-    settings = load_settings([*TINY, "model.layers=1", "train.compile=true", *extra.split()])
+    settings = resolved(dataset.manifest, *TINY, "model.layers=1", "train.compile=true", *extra.split())
     model, graphs, batches = build_model(settings.model), [], Batches(dataset, settings, Group())
     eager, compiled = (Objective(model, settings.loss, dataset.manifest.items, Group()) for _ in range(2))
     torch.compiler.reset()
@@ -48,7 +47,7 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize("extra", ["loss.name=bce train.clip=1", "model.name=hstu train.precision=fp16"])
 def test_a_step_reads_no_value_back(dataset, extra):
-    settings = load_settings([*TINY, "train.weight_decay=0.1", "train.average_epochs=1", *extra.split()])
+    settings = resolved(dataset.manifest, *TINY, "train.weight_decay=0.1", "train.average_epochs=1", *extra.split())
     batches = Batches(dataset, settings, Group())
     learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, lone_group(CPU))
     learner.table.initialise(0)

@@ -1,11 +1,8 @@
 import shutil
-from pathlib import Path
 
 import pytest
 
-from seqrec_dist.config.schema import given_settings
 from seqrec_dist.errors import UserError
-from seqrec_dist.runs.opening import open_run
 from seqrec_dist.train import train
 from tests.support import TINY, assert_same_run, history_of, write_log
 
@@ -66,22 +63,6 @@ def test_a_run_that_saved_nothing_takes_new_settings(small_log, tmp_path):
     with pytest.raises(UserError, match="NaN"):
         train(*arguments, "train.lr=1e30")
     assert train(*arguments).metrics["step"] > 0
-
-
-def default_folder(*arguments):
-    with open_run(given_settings(arguments, {}), print) as run:
-        return Path(run.job.folder.root.path)
-
-
-def test_the_default_folder_follows_the_content_and_the_settings_that_matter(small_log, tmp_path):
-    copy = tmp_path / "small.csv"
-    copy.write_bytes(small_log.read_bytes())
-    folder = default_folder(f"data.path={small_log}")
-    assert folder.name.startswith("small-")
-    assert default_folder(f"data.path={copy}", "train.epochs=3", "cluster.workers=2") == folder
-    assert default_folder(f"data.path={copy}", "model.dim=8") != folder
-    write_log(copy, [[1, 2, 3, 4]])
-    assert default_folder(f"data.path={copy}") != folder
 
 
 def test_a_folder_with_the_users_own_files_is_not_taken_for_a_run(tmp_path):

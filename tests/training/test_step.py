@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.core import randomness
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.base import build_model
@@ -11,8 +10,9 @@ from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.optim.average import DENSE_EVERY, kept_share
 from seqrec_dist.training.optim.precision import FIRST_LOSS_SCALE
 from seqrec_dist.training.optim.schedule import learning_rate
+from seqrec_dist.training.settings import TrainSettings
 from seqrec_dist.training.step import Learner
-from tests.support import LIKE_SGD, TINY, prepared
+from tests.support import LIKE_SGD, TINY, prepared, resolved
 
 STEPS = 5
 
@@ -24,7 +24,7 @@ def dataset(small_log):
 
 def plain_pytorch(dataset, arguments):
     """The same steps on one whole table, with stock optimizers and clipping, and without DeepSpeed."""
-    settings = load_settings([*arguments, "train.accumulation=1"])
+    settings = resolved(dataset.manifest, *arguments, "train.accumulation=1")
     train, model, batches = (
         settings.train,
         build_model(settings.model, randomness.derive_seed(0, "dense")),
@@ -69,7 +69,7 @@ def plain_pytorch(dataset, arguments):
 
 
 def learn(group, dataset, arguments, steps=STEPS, loss_scale=FIRST_LOSS_SCALE):
-    settings = load_settings(arguments)
+    settings = resolved(dataset.manifest, *arguments)
     batches, model = Batches(dataset, settings, group), build_model(settings.model)
     learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, group)
     learner.table.initialise(0)
@@ -146,6 +146,6 @@ def test_every_row_decays_at_the_same_rate_whether_touched_or_not(workers, datas
 
 
 def test_the_rate_warms_up_and_falls_to_its_floor():
-    train = load_settings(["train.lr=2", "train.warmup_steps=4", "train.decay_epochs=100"]).train
+    train = TrainSettings(lr=2, warmup_steps=4, decay_epochs=100)
     rates = [learning_rate(train, step, 1000) for step in (0, 1, 3, 50_000, 100_000, 10**6)]
     assert rates == pytest.approx([0.5, 1, 2, 1.02, 0.04, 0.04])

@@ -7,13 +7,12 @@ import pytest
 import torch
 
 import seqrec_dist
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.training.batches import Batches
-from tests.support import TINY, assert_same_run, history_of, weights_of, write_log
+from tests.support import TINY, assert_same_run, history_of, resolved, weights_of, write_log
 
 SIZE = ["model.dim=16", "model.heads=2", "model.max_len=6"]
 
@@ -73,6 +72,6 @@ def test_targets_that_the_earlier_log_covers_weigh_less(trained, tmp_path):
     pd.concat([log, newer]).to_csv(tmp_path / "log.csv", index=False)
     seqrec_dist.fit(tmp_path / "log.csv", init_from=trained / "sasrec", max_steps=1, dir=tmp_path / "run")
     dataset = Dataset.open(Location.parse(tmp_path / "run/data"))
-    batches = Batches(dataset, load_settings([str(tmp_path / "run/config.yaml")]), Group())
+    batches = Batches(dataset, resolved(dataset.manifest, str(tmp_path / "run/config.yaml")), Group())
     weights = [w for batch in batches.between(0, batches.steps_per_epoch) for w in batch.parts[0].weights.tolist() if w]
     assert Counter(weights) == {1: 6, 0.25: dataset.manifest.train_events - dataset.manifest.users - 6}

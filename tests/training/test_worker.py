@@ -5,10 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from seqrec_dist.config.schema import load_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.training.batches import Batches
-from tests.support import LIKE_SGD, TINY, assert_same_run, history_of, metrics_of, prepared, weights_of, write_log
+from tests.support import (
+    LIKE_SGD,
+    TINY,
+    assert_same_run,
+    history_of,
+    metrics_of,
+    prepared,
+    resolved,
+    weights_of,
+    write_log,
+)
 
 
 @pytest.mark.parametrize("extra", ["loss.name=bce", "model.name=dt4sr train.zero_stage=3 train.lanes=5"])
@@ -85,7 +94,7 @@ def test_a_loss_that_turns_nan_fails_with_its_cause(workers, small_log, tmp_path
 def batches_of(group, dataset, threads):
     torch.set_num_threads(threads)
     try:
-        settings = load_settings([*TINY, "train.batch_size=3", "loss.sampling=in_batch", "loss.negatives=4"])
+        settings = resolved(dataset.manifest, *TINY, "train.batch_size=3", "loss.sampling=in_batch", "loss.negatives=4")
         batches = Batches(dataset, settings, group)
         with closing(batches.between(0, 20)) as abandoned:
             next(abandoned)

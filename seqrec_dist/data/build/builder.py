@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import read_events
 from seqrec_dist.data.logs.source import Source
-from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
 PARTITION_EVENTS = 2_000_000
@@ -34,11 +33,6 @@ _BUILD = re.compile(r"build-[0-9a-f]{12}")
 Say = Callable[[str], None]
 # Applies a function to each partition, somewhere, and gives the results in order.
 RunTasks = Callable[[Callable[[Partition], Written], Iterable[Partition], Say], Iterator[Written]]
-
-
-def reading_settings(settings: DataSettings) -> dict[str, Any]:
-    """The settings that, with the log's content, decide the dataset."""
-    return {key: value for key, value in asdict(settings).items() if key != "path"}
 
 
 def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:

@@ -152,4 +152,4 @@ class Checkpoints:
                 learner.average.dense[key].copy_(weight)
         for key, value in marker["scalars"].items():
             learner.scalars[key].fill_(value)
-        return Progress(**marker["progress"])
+        return Progress.from_json(marker["progress"])

@@ -18,7 +18,7 @@ def test_leave_one_out_holds_out_two_events_of_users_who_have_three(tmp_path):
     dataset = prepared(write_log(tmp_path / "log.csv", [[1], [1, 2], [1, 2, 3], [2, 1, 4, 5]]))
     splits = {row["user_id"]: row["train_events"] for row in stored_users(dataset)}
     assert splits == {"u0": 1, "u1": 2, "u2": 1, "u3": 2}
-    assert [dataset.users(split) for split in ("train", "valid", "test")] == [2, 2, 2]
+    assert [dataset.manifest.users_in(split) for split in ("train", "valid", "test")] == [2, 2, 2]
     counts = dict(zip(item_ids(dataset), dataset.catalog.train_counts(), strict=True))
     assert counts == {"i1": 4, "i2": 2, "i3": 0, "i4": 0, "i5": 0}
     manifest = (dataset.folder / "manifest.json").read_json()
@@ -112,7 +112,7 @@ def test_a_folder_of_the_users_is_never_overwritten(tmp_path, name):
 
 def test_a_damaged_file_is_named(small_log):
     dataset = prepared(small_log)
-    file = Path((dataset.folder / dataset.parts("train")[-1].file).path)
+    file = Path((dataset.folder / dataset.manifest.parts_of("train")[-1].file).path)
     first_page = pq.read_metadata(file).row_group(0).column(1).data_page_offset
     content = bytearray(file.read_bytes())
     content[first_page + 100] ^= 1

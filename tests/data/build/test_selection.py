@@ -88,7 +88,7 @@ def test_a_time_cut_tests_the_first_event_from_the_cut_on(tmp_path, cut):
     frame = pa.table(list(zip(*rows, strict=True)), ["user", "item", "time"])
     dataset = prepare(frame, "data.split=time", f"data.cut={cut}", out=tmp_path / "data")
     assert dict(zip(item_ids(dataset), dataset.catalog.train_counts(), strict=True)) == {"p": 2, "q": 2, "r": 0, "s": 1}
-    assert [dataset.users(split) for split in ("train", "valid", "test")] == [2, 1, 2]
+    assert [dataset.manifest.users_in(split) for split in ("train", "valid", "test")] == [2, 1, 2]
     assert dataset.manifest.events + sum(dataset.manifest.dropped.values()) == len(rows)
     metrics = train(f"data.path={dataset.folder}", f"run.dir={tmp_path / 'run'}", *TINY).metrics
     # Only s is left for user a, and user b's target is not in the catalog.

@@ -1,0 +1,106 @@
+"""What the user gave: a recipe, `key=value` arguments, and from Python keywords and a table."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from numbers import Integral, Real
+from typing import Any, Self
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from seqrec_dist.config.recipes import Recipe, read_recipe
+from seqrec_dist.config.schema import ENTRIES, SECTIONS, Values, entry_of, flatten, literal
+from seqrec_dist.errors import UserError
+
+
+@dataclass(frozen=True)
+class Given:
+    """`arguments` are the `key=value` texts and the keywords. They win over the recipe."""
+
+    recipe: Recipe = field(default_factory=Recipe)
+    arguments: Values = field(default_factory=dict)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {**self.recipe.values, **self.arguments}
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The values that the user wrote, which those of a run's `config.yaml` are not."""
+        return dict(self.arguments) if self.recipe.from_run else self.values
+
+    def with_values(self, values: Values) -> Self:
+        """With these as further arguments. Their text is taken as it is."""
+        return replace(self, arguments={**self.arguments, **literal(values)})
+
+
+def read_given(arguments: Sequence[str] = (), sections: Mapping[str, Any] | None = None) -> Given:
+    """Reads `[RECIPE] [key=value ...]`, and then nested `sections`. Later ones win, and an unknown key is refused."""
+    recipe = Recipe()
+    values: dict[str, Any] = {}
+    for index, argument in enumerate(arguments):
+        if assignment := re.fullmatch(r"([\w.+-]+)=(.*)", argument, re.DOTALL):
+            values.update(flatten({assignment[1]: _parse_value(assignment[1], assignment[2])}))
+        elif index == 0 and not argument.startswith("-"):
+            recipe = read_recipe(argument)
+        else:
+            raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
+    values.update({key: literal(_plain(value)) for key, value in flatten(sections or {})})
+    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), _with_item_lists(values))
+    for key in given.values:
+        entry_of(key)
+    return given
+
+
+def split_table(arguments: Sequence[Any]) -> tuple[Any, list[str]]:
+    """A verb's arguments as the table among them, if any, and the rest."""
+    tables = [argument for argument in arguments if not isinstance(argument, str | os.PathLike)]
+    if len(tables) > 1:
+        raise UserError("Give one table at most, and settings as text or by keyword.")
+    return next(iter(tables), None), [_plain(word) for word in arguments if isinstance(word, str | os.PathLike)]
+
+
+def spell_out(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns `model="dt4sr"` into `model.name`, and `epochs=5` into `train.epochs`. Sections stay as they are."""
+    spelled = {}
+    for word, value in keywords.items():
+        matches = [key for key in ENTRIES if key == f"{word}.name" or key.endswith(f".{word}")]
+        is_section = word in SECTIONS and isinstance(value, Mapping)
+        spelled[matches[0] if len(matches) == 1 and not is_section else word] = value
+    return spelled
+
+
+def _parse_value(key: str, text: str) -> Any:
+    if key in ENTRIES and ENTRIES[key].kind in (str, str | None) and text != "null":
+        # Paths and column names are text as typed: YAML would turn `007` into 7 and `no` into False.
+        return literal(re.sub(r"""^(['"])((?:(?!\1).)*)\1$""", r"\2", text))
+    try:
+        return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"Cannot read the value in {key}={text}.") from error
+
+
+def _plain(value: Any) -> Any:
+    """A Python value as YAML would give it: no NumPy types, and paths, dates, classes and functions as text."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | date):
+        return str(value)
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return float(str(value))  # through its text, float32's 0.1 is 0.1 and not 0.10000000149
+    if callable(value) and hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    if isinstance(value, list | tuple | set | range) or getattr(value, "ndim", 0) == 1:
+        return [_plain(element) for element in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _with_item_lists(values: Values) -> dict[str, Any]:
+    """`allow` and `deny` are text, since they may name a file. A list of ids takes the form that would be typed."""
+    listed = {key: values[key] for key in ("allow", "deny") if isinstance(values.get(key), list)}
+    return {**values, **{key: json.dumps(list(map(str, ids)), ensure_ascii=False) for key, ids in listed.items()}}

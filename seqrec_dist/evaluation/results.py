@@ -1,0 +1,76 @@
+"""What is reported about a model on a dataset: the content of `metrics.json`. Reading it needs no torch."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from seqrec_dist.evaluation.metrics import Metrics
+
+ByProtocol = dict[str, Metrics]
+# By ranker ("model" or a baseline), and then by a range of training events, such as "4-5".
+Cohorts = dict[str, dict[str, ByProtocol]]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The `share` of the catalog that is in some evaluated user's top `k`."""
+
+    k: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Analyses:
+    """Of the test split. `intervals` has the ends of each metric's 95% interval, by protocol."""
+
+    intervals: dict[str, dict[str, list[float]]]
+    by_user_events: Cohorts
+    by_target_events: Cohorts
+    coverage: Coverage | None = None
+
+    @property
+    def cohorts(self) -> dict[str, Cohorts]:
+        """By whose training events they count."""
+        return {"user": self.by_user_events, "target": self.by_target_events}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One metric beside an `other` model's: our lead with its 95% interval, and whether it is significant."""
+
+    other: float
+    difference: float
+    interval: list[float]
+    p: float
+    real: bool
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`valid` and `test` are empty for a split without users, and without a test split there are no `analyses`.
+
+    `comparison` is by protocol and metric. `step` is the one at which the model's weights stood.
+    """
+
+    valid: ByProtocol
+    test: ByProtocol
+    baselines: dict[str, ByProtocol]
+    exclude_seen: bool | None
+    max_users: int | None
+    analyses: Analyses | None
+    comparison: dict[str, dict[str, Comparison]] | None
+    step: int
+
+    def to_json(self) -> dict[str, Any]:
+        content = asdict(self)
+        content["analyses"] = {name: found for name, found in (content["analyses"] or {}).items() if found is not None}
+        if self.comparison is None:
+            del content["comparison"]
+        return content
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        """Reads a run's `metrics.json`, which has no comparison."""
+        rest = dict(content)
+        found = dict(rest.pop("analyses"))
+        coverage = Coverage(**found.pop("coverage")) if "coverage" in found else None
+        return cls(**rest, analyses=Analyses(**found, coverage=coverage) if found else None, comparison=None)

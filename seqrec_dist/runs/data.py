@@ -1,0 +1,52 @@
+"""The data that a verb was pointed to: a prepared dataset, or a raw log that is yet to be prepared."""
+
+from collections.abc import Callable
+from typing import Any
+
+from seqrec_dist.core.storage import Location
+from seqrec_dist.data.build.builder import prepare_log
+from seqrec_dist.data.dataset import Dataset, is_prepared
+from seqrec_dist.data.logs.benchmarks import BENCHMARKS
+from seqrec_dist.data.logs.source import Source, find_source
+from seqrec_dist.data.settings import DataSettings, reading_settings
+from seqrec_dist.errors import UserError
+from seqrec_dist.launch.partitions import run_tasks
+
+Data = Dataset | Source
+
+
+def find_data(settings: DataSettings, table: Any, say: Callable[[str], None]) -> Data:
+    """Refuses a prepared dataset that was read in another way than `settings` ask for."""
+    if settings.path is None or table is not None or not is_prepared(settings.path):
+        return find_source(settings.path, table, say)
+    dataset = Dataset.open(Location.parse(settings.path))
+    if missing := dataset.missing_files():
+        raise UserError(f"The prepared dataset lacks {missing[0]}. Prepare it again.")
+    defaults = reading_settings(DataSettings())
+    for name, value in reading_settings(settings).items():
+        if value not in (defaults[name], stored := dataset.manifest.settings[name]):
+            raise UserError(
+                f"{settings.path} was prepared with data.{name}={stored}. For {value}, prepare the raw log again."
+            )
+    return dataset
+
+
+def lasting_path(path: str | None, data: Data) -> str | None:
+    """`data.path` in a form that leads to the same data from any folder. A benchmark keeps its name."""
+    names_benchmark = path in BENCHMARKS and not isinstance(data, Dataset) and data.ties != "auto"
+    return path if path is None or names_benchmark else str(Location.parse(path))
+
+
+def log_digest(data: Data) -> str:
+    return data.manifest.source if isinstance(data, Dataset) else data.digest
+
+
+def training_dataset(data: Data, settings: DataSettings, out: Location, say: Callable[[str], None]) -> Dataset:
+    """The dataset, prepared into `out` if need be. One with nothing to learn is refused."""
+    dataset = data if isinstance(data, Dataset) else prepare_log(data, settings, out, run_tasks, say)
+    if not dataset.manifest.users_in("train"):
+        raise UserError(
+            f"No user has two training events, so there is no next item to learn. The log has "
+            f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
+        )
+    return dataset

@@ -1,0 +1,81 @@
+"""`run.json`, which binds a run to its data and settings, and the earlier run that a folder may hold."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.config.recipes import read_recipe
+from seqrec_dist.config.schema import Settings, completed, compose, literal
+from seqrec_dist.core.storage import read_versioned
+from seqrec_dist.errors import UserError
+
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class RunIdentity:
+    """The content of `run.json`.
+
+    source: the digest of the log. dataset: the fingerprint of what was prepared from it.
+    settings: the values that cannot change on resuming. chosen: their keys that the run filled in by itself.
+    recipe: the shipped recipe that the command named. finished: the limits under which training came to its end.
+    refit: the folder, within this run, of the run whose model is served in place of this one's.
+    """
+
+    source: str
+    dataset: str
+    settings: dict[str, Any]
+    chosen: list[str]
+    recipe: str | None = None
+    finished: list[Any] | None = None
+    refit: str | None = None
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self | None:
+        """None for a folder that no run has started in."""
+        content = read_versioned(folder.identity, FORMAT_VERSION) if folder.identity.is_file() else {}
+        if "settings" not in content:
+            return None
+        if content.pop("format_version") == 1:  # it kept apart what was chosen for evaluation, and chosen values twice
+            resolved = content.pop("resolved")
+            content["settings"] |= resolved
+            content["chosen"] = [*content["chosen"], *resolved, "loss.negatives", "loss.sampling", "train.lanes"]
+        return cls(**content)
+
+    def write(self, folder: RunFolder) -> None:
+        folder.identity.write_json({"format_version": FORMAT_VERSION} | asdict(self))
+
+
+def claim(folder: RunFolder) -> None:
+    """Marks the folder as a run's, before anything else is written into it."""
+    folder.identity.write_json({"format_version": FORMAT_VERSION})
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """A run that has saved something, and so binds every later start in its folder. `settings` are its last."""
+
+    folder: RunFolder
+    identity: RunIdentity
+    settings: Settings
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self | None:
+        """None unless an earlier job left something worth keeping: one that failed at once binds nobody."""
+        identity = RunIdentity.read(folder)
+        has_checkpoint = any(child.name.startswith("step-") for child in folder.checkpoints.children())
+        if identity is None or not (has_checkpoint or folder.model.children()):
+            return None
+        return cls(folder, identity, compose(stored_values(folder) | literal(identity.settings)))
+
+    def refusal(self, differences: str) -> UserError:
+        return UserError(
+            f"{self.folder.root} holds a run that differs from this one: {differences}. Choose another run.dir, "
+            "or resume the run with its own settings by leaving these out."
+        )
+
+
+def stored_values(folder: RunFolder) -> dict[str, Any]:
+    """The values of a run's `config.yaml`, without those of `cluster`, which is about the machine at hand."""
+    values = read_recipe(str(folder.config)).values if folder.config.is_file() else {}
+    return {key: value for key, value in completed(values).items() if not key.startswith(("cluster.", "trust_code"))}

@@ -1,0 +1,121 @@
+"""The one place where a run's settings are decided. Nothing here reads or writes a file."""
+
+from dataclasses import asdict
+from typing import Any
+
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.config.checks import check
+from seqrec_dist.config.given import Given
+from seqrec_dist.config.schema import ENTRIES, Settings, compose, entry_of, fixed_values, flatten, literal, values_of
+from seqrec_dist.core import dates
+from seqrec_dist.core.imports import is_import_path, refuse_untrusted
+from seqrec_dist.data.dataset import Manifest
+from seqrec_dist.errors import UserError
+from seqrec_dist.evaluation.leaks import refuse_known_targets, validation_start
+from seqrec_dist.runs.defaults import choose_defaults
+from seqrec_dist.runs.identity import EarlierRun
+
+_LIMITS = ("train.epochs", "train.max_steps", "train.patience")
+# At their declared defaults, null or auto, these keys ask the run to choose.
+_AUTOMATIC = {
+    "loss.negatives",
+    "loss.sampling",
+    "train.lanes",
+    "eval.max_users",
+    "eval.valid_after",
+    "eval.exclude_seen",
+}
+
+
+def resolve(
+    given: Given, manifest: Manifest, earlier: EarlierRun | None = None, warm_start: SavedModel | None = None
+) -> Settings:
+    """The final, checked settings of a run on this dataset.
+
+    What was given wins. The rest is the `earlier` run's, if this one resumes it. Otherwise it comes from the model of
+    `train.init_from`, then from the log's size, and last from the declared defaults.
+    """
+    values = _decided(given, earlier, warm_start) | literal(dict(flatten({"data": manifest.settings})))
+    if earlier is None:
+        draft = compose(values)
+        values |= choose_defaults(draft, values, manifest)
+        if warm_start:
+            refuse_known_targets(warm_start, manifest)
+            values["eval.valid_after"] = draft.eval.valid_after or validation_start(warm_start, manifest)
+    settings = compose(values)
+    check(settings)
+    return settings
+
+
+def preview(given: Given, earlier: EarlierRun | None = None, warm_start: SavedModel | None = None) -> Settings:
+    """The settings as far as they are known before the log is read, which lets a mistake be refused before any work.
+
+    Keys that the log decides hold their declared defaults, and no check looks at those.
+    """
+    values = _decided(given, earlier, warm_start)
+    settings = compose(values)
+    check(settings, undecided=[key for key, entry in ENTRIES.items() if entry.option.by_log and key not in values])
+    return settings
+
+
+def chosen_keys(given: Given, settings: Settings) -> list[str]:
+    """The fixed keys that a new run's resolved `settings` do not owe to the user or to a declared default."""
+    asked = values_of(compose(given.values))
+    open_keys = {key for key, entry in ENTRIES.items() if entry.option.by_log} - given.values.keys()
+    return [key for key, value in fixed_values(settings).items() if key in open_keys or asked.get(key) != value]
+
+
+def _decided(given: Given, earlier: EarlierRun | None, warm_start: SavedModel | None) -> dict[str, Any]:
+    """The values that do not depend on the log."""
+    if earlier:
+        values = _resumed(given, earlier)
+    elif warm_start:
+        values = _inherited(given, warm_start)
+    else:
+        values = given.values
+    for key in ("model.name", "loss.name"):
+        if is_import_path(values.get(key)) and key not in given.stated:
+            refuse_untrusted(key, values[key], compose(given.stated).trust_code)
+    return values
+
+
+def _resumed(given: Given, earlier: EarlierRun) -> dict[str, Any]:
+    """The earlier run's values under those that were given. A change to a fixed one is refused."""
+    stored, values = values_of(earlier.settings), given.values
+    if given.recipe.name and given.recipe.name == earlier.identity.recipe:
+        # A later release may ship other values under this name.
+        values = {key: value for key, value in values.items() if key in given.arguments or entry_of(key).option.free}
+    values = {key: value for key, value in values.items() if key not in _AUTOMATIC or value != ENTRIES[key].default}
+    if _repeats_command(given, earlier):
+        stored = {key: value for key, value in stored.items() if key not in _LIMITS}
+    values = literal(stored) | values
+
+    before, now = fixed_values(earlier.settings), fixed_values(compose(values))
+    if changes := [f"{k} was {before.get(k)} and is now {v}" for k, v in now.items() if (k, v) not in before.items()]:
+        raise earlier.refusal("; ".join(changes))
+    return values
+
+
+def _repeats_command(given: Given, earlier: EarlierRun) -> bool:
+    """Whether the command names the log and each fixed setting that the run's first command did.
+
+    Then a limit that it leaves out was left out on purpose, as after a trial of a few steps.
+    """
+    named = given.values.keys() | earlier.identity.chosen
+    stored = {key: value for key, value in fixed_values(earlier.settings).items() if not key.startswith("data.")}
+    stored["data.path"] = earlier.settings.data.path  # a prepared dataset brings the other data keys along
+    return all(key in named or value == entry_of(key).default for key, value in stored.items())
+
+
+def _inherited(given: Given, warm_start: SavedModel) -> dict[str, Any]:
+    """The earlier model's values under those that were given. A change to its shape is refused."""
+    theirs = dict(flatten({"model": asdict(warm_start.model)}))
+    values: dict[str, Any] = literal(theirs)
+    if warm_start.origin.train_until is not None:
+        values["train.old_until"] = dates.iso_date(warm_start.origin.train_until // 1000)
+    values |= given.values
+    ours = dict(flatten({"model": asdict(compose(values).model)}))
+    if differing := [key for key in ours if key != "model.dropout" and ours[key] != theirs.get(key)]:
+        listed = " ".join(f"{key}={theirs.get(key)}" for key in differing)
+        raise UserError(f"The model of train.init_from has {listed}. Leave such settings out.")
+    return values
