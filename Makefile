@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint
+.PHONY: train test test-slow lint
 
 train: .venv/installed
 	@$(BIN)/python -m seqrec_dist.train $(ARGS)
@@ -10,13 +10,16 @@ train: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest $(ARGS)
 
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt seqrec_dist/__init__.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt $$(grep ^torch== constraints.txt)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .

@@ -19,11 +19,11 @@ from ours import epoch, pinned, settings_of
 
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import CPU, Group
-from seqrec_dist.models.base import Model
+from seqrec_dist.models.model import Model
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.ops.kernels import keep_freed_memory
-from seqrec_dist.tables.optimizers import RowOptimizer
-from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.ops.device import keep_freed_memory
+from seqrec_dist.tables.sharded import ShardedTable, initialise
+from seqrec_dist.tables.trainable import TrainableTable
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.optim.engine import Engine
 from seqrec_dist.training.step import Learner
@@ -34,9 +34,9 @@ PHASES = {
     "encoder, forward": (Model, "forward"),
     "loss with its gradient": (Objective, "forward"),
     "backward": (Engine, "backward"),
-    "returning gradients": (ShardedTable, "collect"),
+    "returning gradients": (TrainableTable, "collect"),
     "dense update": (Engine, "step"),
-    "row update": (RowOptimizer, "step"),
+    "row update": (TrainableTable, "apply"),
     "the rest": (Learner, "step"),
 }
 # A collective is named after the nearest of these functions that called it.
@@ -90,7 +90,7 @@ def _meter(store: str, rank: int, size: int, dataset: Dataset, arguments: list[s
     batches = Batches(dataset, settings, group)
     steps = batches.steps_per_epoch
     learner = Learner(settings, dataset.manifest.items, steps, group)
-    learner.table.initialise(0)
+    initialise(learner.table, 0)
     for name, (owner, attribute) in PHASES.items():
         meter.wrap(owner, attribute, lambda *_, name=name, **__: (name, 0))
     meter.wrap(dist, "all_reduce", lambda tensor, *_, **__: _collective(tensor))

@@ -10,7 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.launch.in_process import lone_group
-from seqrec_dist.ops import kernels
+from seqrec_dist.ops import linear
+from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.step import Learner
 
@@ -35,11 +36,11 @@ class _Launches(TorchDispatchMode):
 
 
 def _count(dataset: Dataset, arguments: list[str]) -> tuple[int, int, int, int]:
-    kernels._ONEDNN = False  # the counter knows PyTorch's own products only
+    linear.USE_ONEDNN = False  # the counter knows PyTorch's own products only
     settings = settings_of(dataset, arguments)
     batches = Batches(dataset, settings, Group())
     learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, lone_group(CPU))
-    learner.table.initialise(0)
+    initialise(learner.table, 0)
     first, batch = batches.between(0, 2)
     learner.step(first, 0)
     with FlopCounterMode(display=False) as flops, _Launches() as launches:

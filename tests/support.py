@@ -141,10 +141,11 @@ class Recorder:
 _group = None
 
 
-def _join(file, rank, size):
+def _join(file, rank, size, take_device):
     global _group
     torch.set_num_threads(1)
-    _group = Group.join(dist.FileStore(file, size), rank, size, CPU, "127.0.0.1", timedelta(seconds=60))
+    device = take_device(rank) if take_device else CPU
+    _group = Group.join(dist.FileStore(file, size), rank, size, device, "127.0.0.1", timedelta(seconds=60))
 
 
 def _call(function, *arguments):
@@ -165,18 +166,24 @@ def _task(group, task):
 
 
 class Workers:
-    """Groups of processes joined by gloo. They are started once, since importing torch and DeepSpeed is slow."""
+    """Groups of worker processes. They are started once, since importing torch and DeepSpeed is slow.
 
-    def __init__(self):
+    Each gets its device from `take_device(rank)`. Without that they are on the CPU, and a lone one is this process.
+    """
+
+    def __init__(self, take_device=None):
+        self._take_device = take_device
         self._pools, self._folder = {}, tempfile.TemporaryDirectory()
 
     def run(self, size, function, *arguments):
         """What `function(group, *arguments)` returns on each of `size` workers."""
-        if size == 1:
+        if size == 1 and not self._take_device:
             return [function(lone_group(CPU), *arguments)]
         if size not in self._pools:
             file, spawn = tempfile.mkdtemp(dir=self._folder.name) + "/store", multiprocessing.get_context("spawn")
-            self._pools[size] = [ProcessPoolExecutor(1, spawn, _join, (file, rank, size)) for rank in range(size)]
+            self._pools[size] = [
+                ProcessPoolExecutor(1, spawn, _join, (file, rank, size, self._take_device)) for rank in range(size)
+            ]
         futures = [pool.submit(_call, function, *arguments) for pool in self._pools[size]]
         failed = [future for future in wait(futures, return_when=FIRST_EXCEPTION).done if future.exception()]
         if failed and wait(futures, timeout=5).not_done:  # the others are stuck in a collective

@@ -76,6 +76,7 @@ def test_a_log_with_nothing_to_learn_is_refused(tmp_path):
         train(f"data.path={write_log(tmp_path / 'log.csv', [[1], [2, 3, 4]])}", f"run.dir={tmp_path / 'run'}")
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmarks_checks_pass_on_the_cpu():
     script = Path(__file__).parents[1] / "benchmarks/gpu.py"
     done = subprocess.run(

@@ -1,4 +1,4 @@
-"""A saved model's weights, as safetensors. Any number of workers can write or load them, a chunk at a time."""
+"""A saved model's weights, as safetensors. Any number of workers can write or load them, a block at a time."""
 
 import safetensors
 import safetensors.torch
@@ -10,26 +10,28 @@ from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
-from seqrec_dist.models.base import Model, build_model
+from seqrec_dist.models.model import Model, build_model
 from seqrec_dist.ranking.scorer import Scorer
-from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
 
 def save_model(folder: Location, model: Model, table: ShardedTable, origin: Origin) -> None:
     """Each worker writes its rows. The leader writes the dense weights and, when all are done, the index."""
     if table.group.leads:
-        write_tensors(folder / DENSE, model.state_dict())
+        # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+        write_tensors(folder / DENSE, {name: tensor.clone() for name, tensor in model.state_dict().items()})
     files = []
-    for rows in table.chunks():
-        files.append(TableFile(f"table-{rows.start:010d}-{rows.stop:010d}.safetensors", rows.start, rows.stop))
-        write_tensors(folder / files[-1].file, {"rows": table.weights[table.local(rows)]})
+    for block in table.blocks():
+        start, stop = block.items.start, block.items.stop
+        files.append(TableFile(f"table-{start:010d}-{stop:010d}.safetensors", start, stop))
+        write_tensors(folder / files[-1].file, {"rows": block.weights})
     files = [file for written in table.group.gather(files) for file in written]
     if table.group.leads:
-        SavedModel(folder, model.settings, table.catalog, origin, files).commit()
+        SavedModel(folder, model.settings, table.num_items, origin, files).commit()
 
 
 def write_tensors(file: Location, tensors: dict[str, Tensor]) -> None:
-    file.write(safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}))
+    file.write(safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
 
 
 def read_tensors(file: Location) -> dict[str, Tensor]:
@@ -51,8 +53,8 @@ def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> None:
     """Loads the dense weights and this worker's rows, in place."""
     model.load_state_dict(read_dense(saved))
     for file in saved.table:
-        if file.start < table.rows.stop and file.stop > table.rows.start:
-            table.put(file.start, read_rows(saved, file))
+        if file.start < table.owned.stop and file.stop > table.owned.start:
+            write_rows(table, file.start, read_rows(saved, file))
 
 
 def load_scorer(saved: SavedModel, group: Group) -> Scorer:

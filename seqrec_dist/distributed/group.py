@@ -44,15 +44,11 @@ class Group:
             # policy, which they inherit, do not displace others. With no idle core that makes collectives 5x as fast.
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        on_gpu = device.type == "cuda"
-        if on_gpu:
-            torch.cuda.set_device(device)
+        backend = dist.get_default_backend_for_device(device)
         if not dist.is_initialized():
-            dist.init_process_group(
-                "nccl" if on_gpu else "gloo", store=store, rank=rank, world_size=size, timeout=timeout
-            )
+            dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
         group = cls(rank, size, device, timeout=timeout)
-        return group.twin() if on_gpu else group
+        return group if backend == "gloo" else group.twin()
 
     def twin(self) -> Self:
         """The same workers with a gloo group of their own, as a second thread needs."""
@@ -62,6 +58,7 @@ class Group:
 
     @property
     def leads(self) -> bool:
+        """Whether this is the worker that writes the shared files and talks to the driver."""
         return self.rank == 0
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -69,6 +66,11 @@ class Group:
         if self.size > 1:
             dist.all_reduce(tensor, group=self._carrier(tensor))
         return tensor
+
+    def broadcast(self, tensor: Tensor) -> None:
+        """Overwrites every worker's `tensor` with the last one's."""
+        if self.size > 1:
+            dist.broadcast(tensor, self.size - 1, group=self._carrier(tensor))
 
     def total(self, *counts: int) -> Sequence[int]:
         """The sum over workers of each count."""
@@ -96,4 +98,4 @@ class Group:
         return values
 
     def _carrier(self, tensor: Tensor) -> Any:
-        return self.host if tensor.is_cpu else None
+        return self.host if tensor.device == CPU else None

@@ -30,7 +30,7 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tup
             {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
             for events in _cohort_events(scorer, view, without_negatives)
         )
-        coverage = None if model.listed is None else Coverage(model.list_length, len(model.listed) / scorer.catalog)
+        coverage = None if model.listed is None else Coverage(model.list_length, len(model.listed) / scorer.num_items)
         details = Analyses(analyses.intervals(ranks["model"], cutoffs), by_user, by_target, coverage)
     assessment = Assessment(
         valid=summarise(valid, cutoffs),
@@ -49,7 +49,7 @@ def _cohort_events(scorer: Scorer, view: View, rounds: Rounds) -> tuple[Ints, In
     """The number of training events of each user, and of each user's target."""
     users = [(round_.train_events, np.where(round_.unknown, -1, round_.targets)) for round_ in rounds.each()]
     user_events, targets = map(np.concatenate, zip(*users, strict=True))
-    owned = (targets >= scorer.rows.start) & (targets < scorer.rows.stop)
+    owned = (targets >= scorer.owned.start) & (targets < scorer.owned.stop)
     target_events = np.zeros(len(targets), np.int64)
-    target_events[owned] = view.catalog.train_counts(scorer.rows)[targets[owned] - scorer.rows.start]
+    target_events[owned] = view.catalog.train_counts(scorer.owned)[targets[owned] - scorer.owned.start]
     return user_events, scorer.group.sum(torch.from_numpy(target_events)).numpy()

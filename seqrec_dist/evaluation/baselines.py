@@ -9,7 +9,7 @@ from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.evaluation.evaluator import Ranks
 from seqrec_dist.evaluation.rounds import Round, Rounds
-from seqrec_dist.tables.sharded import send_to_owners, shard_range
+from seqrec_dist.tables.routes import send_to_owners, shard_range
 
 _SCANNED_EVENTS = 4_000_000
 
@@ -37,12 +37,12 @@ class Counts:
     """
 
     def __init__(self, view: View, group: Group, transitions: tuple[Ints, Ints] | None = None) -> None:
-        self._group, self._rows = group, shard_range(view.catalog.size, group)
-        self._counts = view.catalog.train_counts(self._rows)
+        self._group, self._owned = group, shard_range(view.catalog.size, group)
+        self._counts = view.catalog.train_counts(self._owned)
         self._sorted_counts = np.sort(self._counts)
         self._above_any_count = 1 + max(group.gather(int(self._counts.max(initial=0))))
         pairs, times = transitions or (np.zeros(0, np.int64),) * 2
-        popularity = self._counts[(pairs & 0xFFFFFFFF) - self._rows.start]
+        popularity = self._counts[(pairs & 0xFFFFFFFF) - self._owned.start]
         self._by_score = _SortedLists(pairs >> 32, times * self._above_any_count + popularity)
         self._by_popularity = _SortedLists(pairs >> 32, popularity)
         self._pairs, self._times = np.append(pairs, np.iinfo(np.int64).max), np.append(times, 0)
@@ -65,12 +65,12 @@ class Counts:
 
     def _scores(self, lasts: Ints, items: Ints) -> Ints:
         """-1 for items of other shards."""
-        owned = (items >= self._rows.start) & (items < self._rows.stop)
+        owned = (items >= self._owned.start) & (items < self._owned.stop)
         pairs = (lasts.astype(np.int64) << 32 | items)[owned]
         places = np.searchsorted(self._pairs, pairs)
         times = np.where(self._pairs[places] == pairs, self._times[places], 0)
         scores = np.full(items.shape, -1)
-        scores[owned] = times * self._above_any_count + self._counts[items[owned] - self._rows.start]
+        scores[owned] = times * self._above_any_count + self._counts[items[owned] - self._owned.start]
         return scores
 
     def _sum(self, values: Ints) -> Ints:

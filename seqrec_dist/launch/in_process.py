@@ -9,12 +9,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from seqrec_dist.distributed.group import Group
+from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.distributed.messages import Event
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
 from seqrec_dist.launch.task import Task
+from seqrec_dist.ops import device as devices
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class _DirectLink:
 
 
 def gpu_count(cluster: ClusterSettings) -> int:
-    return 0 if cluster.device == "cpu" else torch.cuda.device_count()
+    return 0 if cluster.device == "cpu" else devices.gpu_count()
 
 
 def lone_group(device: torch.device) -> Group:
@@ -45,8 +46,6 @@ def run(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], sto
     torch.set_num_threads(cluster.threads or threads)
     try:
         with stop_on_signal(stoppable) as stop:
-            return task.run(
-                lone_group(torch.device("cuda:0" if gpu_count(cluster) else "cpu")), _DirectLink(show, stop)
-            )
+            return task.run(lone_group(devices.use_gpu(0) if gpu_count(cluster) else CPU), _DirectLink(show, stop))
     finally:
         torch.set_num_threads(threads)

@@ -25,6 +25,7 @@ from seqrec_dist.launch.ray_connection import restore_home, usable_cores
 from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Result
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
+from seqrec_dist.ops.device import use_gpu
 
 # Set in a worker process when it receives SIGTERM.
 _terminated = threading.Event()
@@ -127,7 +128,8 @@ def _worker(task: Task, cluster: ClusterSettings, on_gpu: bool, coordinator: Any
     torch.set_num_threads(cluster.threads or max(cores // context.get_local_world_size(), 1))
     link = _Link(coordinator, leads=context.get_world_rank() == 0)
     try:
-        group = _join(context.get_world_rank(), context.get_world_size(), get_device() if on_gpu else CPU, cluster)
+        device = use_gpu(get_device().index) if on_gpu else CPU
+        group = _join(context.get_world_rank(), context.get_world_size(), device, cluster)
         link.send(Result(task.run(group, link)))
     except UserError as error:
         link.send(error)  # the driver ends the run, so Ray does not retry it

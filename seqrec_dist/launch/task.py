@@ -22,7 +22,7 @@ class Task:
     folders: tuple[str, ...] = field(default_factory=search_path)
 
     def run(self, group: "Group", link: Link) -> Any:
-        from seqrec_dist.ops.kernels import keep_freed_memory
+        from seqrec_dist.ops.device import keep_freed_memory
 
         keep_freed_memory()
         extend_search_path(self.folders)

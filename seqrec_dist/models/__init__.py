@@ -1,1 +1,1 @@
-"""Sequence encoders. They know nothing of distribution."""
+"""The models, a file for each. They know nothing of workers or devices."""

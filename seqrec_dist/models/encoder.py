@@ -1,68 +1,85 @@
-"""What all models' encoders share: scaled embeddings plus learned positions, a stack of blocks, and a last norm."""
+"""What the models' encoders share: the input of scaled embeddings plus learned positions, and a stack of blocks."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrec_dist.core.ragged import Ints
+from seqrec_dist.errors import UserError
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
-from seqrec_dist.ops.tiling import Tiling
+from seqrec_dist.ops.tiling import RecordingTiling, Tiling
 
 
-class Encoder(nn.Module):
-    """`towers` independent networks run side by side, as one that is that many times as wide and has their heads.
+class Encoder(nn.Module, ABC):
+    """From the rows of packed histories to a state after each event.
 
-    A block takes [slots, width] and a tiling, and returns the states at the tiling's queries.
+    `towers` independent networks run side by side, as one that is that many times as wide and has all their heads.
+    """
+
+    def __init__(self, settings: ModelSettings, dropout: Dropout, towers: int = 1) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.width = towers * settings.dim
+        self.scale = math.sqrt(settings.dim)
+        self.positions = nn.Embedding(settings.max_len, self.width) if settings.positions else None
+        if self.positions:
+            for tower in self.positions.weight.chunk(towers, dim=1):
+                nn.init.xavier_uniform_(tower)
+
+    def embed(self, rows: Tensor, packing: Packing) -> Tensor:
+        """`Dropout(√dim · embedding + position)` for each slot: [slots, table_width] -> [slots, width]."""
+        x = rows if rows.shape[1] == self.width else rows[:, : self.width]
+        if self.positions:
+            return self.dropout(self.positions.weight.index_select(0, packing.positions).add(x, alpha=self.scale))
+        return self.dropout(x * self.scale)
+
+    @abstractmethod
+    def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None) -> Tensor:
+        """The fp32 state in each slot, or only `at` some: [slots, table_width] -> [slots, width]."""
+
+    def attention_weights(self, rows: Tensor, packing: Packing) -> list[Tensor]:
+        """Each block's [heads, query, key], for a packing of one row."""
+        raise UserError("Only sasrec, dt4sr and hstu show their attention weights.")
+
+
+class BlockEncoder(Encoder):
+    """A stack of attention blocks, and a last norm.
+
+    A block takes [slots, width] and a tiling, which says who attends to whom. It returns the states of the tiling's
+    queries: all slots in training, and for the last block in ranking only each history's newest event.
     """
 
     def __init__(
         self, settings: ModelSettings, dropout: Dropout, blocks: Iterable[nn.Module], norm: nn.Module, towers: int = 1
     ) -> None:
-        super().__init__()
-        self.dropout, self.heads, self.scale = dropout, towers * settings.heads, math.sqrt(settings.dim)
-        self.width, self.positions = towers * settings.dim, None
-        if settings.positions:
-            self.positions = nn.Embedding(settings.max_len, self.width)
-            for tower in self.positions.weight.chunk(towers, dim=1):
-                nn.init.xavier_uniform_(tower)
-        self.blocks, self.norm = nn.ModuleList(blocks), norm
+        super().__init__(settings, dropout, towers)
+        self.heads = towers * settings.heads
+        self.blocks = nn.ModuleList(blocks)
+        self.norm = norm
 
-    def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None, tiling: Tiling | None = None) -> Tensor:
-        """The fp32 state in each slot, or only `at` some: [slots, table_width] -> [slots, width]."""
-        x = rows if rows.shape[1] == self.width else rows[:, : self.width]
-        if self.positions:
-            x = self.positions.weight.index_select(0, packing.positions).add(x, alpha=self.scale)
-        else:
-            x = x * self.scale
-        x = self.dropout(x)
-        whole = len(self.blocks) if at is None else len(self.blocks) - 1
-        if whole > 0:
-            tiling = self.annotated(tiling or Tiling.of(packing, self.heads), packing)
-        for index, block in enumerate(self.blocks):
-            if at is not None and index == whole:
-                tiling = self.annotated(Tiling.at(packing, self.heads, at), packing)
+    def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None) -> Tensor:
+        x = self.embed(rows, packing)
+        for block, tiling in zip(self.blocks, self._tilings(packing, at), strict=True):
             x = block(x, tiling)
         return self.norm(x if self.blocks or at is None else x[torch.from_numpy(at)]).float()
 
-    def annotated(self, tiling: Tiling, packing: Packing) -> Tiling:
-        """With whatever the blocks need to know about pairs of events."""
+    def attention_weights(self, rows: Tensor, packing: Packing) -> list[Tensor]:
+        x, recording = self.embed(rows, packing), RecordingTiling.of(packing, self.heads)
+        for block in self.blocks:
+            x = block(x, self.relate(recording, packing))
+        return recording.weights
+
+    def relate(self, tiling: Tiling, packing: Packing) -> Tiling:
+        """The tiling, with whatever the blocks need to know about each pair of events."""
         return tiling
 
-
-class TowerNorm(nn.LayerNorm):
-    """A layer norm for each tower."""
-
-    def __init__(self, dim: int, towers: int) -> None:
-        super().__init__(towers * dim, eps=1e-8)
-        self.dim = dim
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.shape[1] == self.dim:
-            return super().forward(input)
-        normal = F.layer_norm(input.view(-1, self.dim), (self.dim,), eps=self.eps).view_as(input)
-        return normal * self.weight + self.bias
+    def _tilings(self, packing: Packing, at: Ints | None) -> list[Tiling]:
+        """A tiling for each block. Only the last can leave out the slots that nobody asked for."""
+        last = [self.relate(Tiling.at(packing, self.heads, at), packing)] if at is not None and self.blocks else []
+        whole = len(self.blocks) - len(last)
+        return [self.relate(Tiling.of(packing, self.heads), packing)] * whole + last if whole else last

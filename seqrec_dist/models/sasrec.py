@@ -1,13 +1,65 @@
-"""SASRec (Kang and McAuley, ICDM 2018)."""
+"""SASRec (Kang and McAuley, ICDM 2018): a causal Transformer over the history, scored against the item embeddings."""
 
 import torch.nn.functional as F
+from torch import Tensor, nn
 
-from seqrec_dist.models.base import PointModel
+from seqrec_dist.models.dot_product import DotProductModel
+from seqrec_dist.models.encoder import BlockEncoder
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.models.transformer import transformer
+from seqrec_dist.ops.attention import softmax_attention
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.tiling import Tiling
+from seqrec_dist.ops.towers import TowerLinear, TowerNorm
 
 
-class SASRec(PointModel):
+class SASRec(DotProductModel):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
-        self.encoder = transformer(settings, self.dropout, F.relu)
+        blocks = [SASRecBlock(settings, self.dropout) for _ in range(settings.layers)]
+        self.encoder = BlockEncoder(settings, self.dropout, blocks, TowerNorm(settings.dim, towers=1))
+
+
+class SASRecBlock(nn.Module):
+    """`x += Attention(LN(x))`, then `x += FFN(LN(x))`.
+
+    The paper's block has no output projection, and a feed-forward net of width `dim` that is not gated.
+    """
+
+    def __init__(self, settings: ModelSettings, dropout: Dropout, towers: int = 1) -> None:
+        super().__init__()
+        dim, hidden = settings.dim, settings.feed_forward * settings.dim
+        self.dropout = dropout
+        self.gated = settings.gated
+        self.residual = settings.residual
+        self.attention_norm = TowerNorm(dim, towers)
+        self.qkv = TowerLinear(dim, dim, towers, maps=3)
+        self.projection = TowerLinear(dim, dim, towers) if settings.projection else None
+        self.feed_forward_norm = TowerNorm(dim, towers)
+        self.hidden = TowerLinear(dim, hidden, towers, maps=2 if settings.gated else 1)
+        self.output = TowerLinear(hidden, dim, towers)
+
+    def forward(self, x: Tensor, tiling: Tiling) -> Tensor:
+        """[slots, width] -> [the tiling's queries, width]"""
+        attended = self.attention(self.attention_norm(x), tiling)
+        x = tiling.select(x) + attended if self.residual else attended.float()
+        transformed = self.feed_forward(self.feed_forward_norm(x))
+        return x + transformed if self.residual else transformed.float()
+
+    def attention(self, x: Tensor, tiling: Tiling) -> Tensor:
+        attended = softmax_attention(self.queries_keys_values(x), tiling, self.dropout)
+        return self.dropout(self.projection(attended)) if self.projection else attended
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        hidden = self.hidden(x)
+        if self.gated:
+            gate, hidden = hidden.chunk(2, dim=1)
+            hidden = F.silu(gate) * hidden
+        else:
+            hidden = self.activation(hidden)
+        return self.dropout(self.output(self.dropout(hidden)))
+
+    def queries_keys_values(self, x: Tensor) -> Tensor:
+        return self.qkv(x)
+
+    def activation(self, x: Tensor) -> Tensor:
+        return F.relu(x)

@@ -12,6 +12,8 @@ MODELS = {
     "dt4sr": "seqrec_dist.models.dt4sr:DT4SR",
     "hstu": "seqrec_dist.models.hstu:HSTU",
 }
+# The model around a user's own encoder.
+CUSTOM_MODEL = "seqrec_dist.models.custom:CustomModel"
 OPTIONS = "model.options."
 
 

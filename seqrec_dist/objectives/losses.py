@@ -1,9 +1,5 @@
-"""Losses per target, each with its own derivatives, so that no graph has to keep the scores.
+"""The losses that ship. Each gives its derivatives with its value, so that no graph has to keep the scores."""
 
-A loss takes scores [targets] and [targets, negatives], and may overwrite the second.
-"""
-
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,34 +10,40 @@ from torch import Tensor
 
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives.settings import LossSettings
+from seqrec_dist.ops.pointwise import exp_
 
 # Added to a score, this takes it out of every loss. Unlike -inf it cannot make a NaN, and it fits fp16.
 HIDDEN = -3e4
 
 
 class LossAndGradients(NamedTuple):
-    """Each target's loss, and its derivatives by the scores. Those by the negatives are `factor * negative`."""
+    """Each target's loss [targets], and its derivatives by the target's scores.
+
+    Those by the negatives are `factor` [targets] times `by_negative` [targets, negatives], which spares a pass.
+    """
 
     loss: Tensor
-    positive: Tensor
-    negative: Tensor
+    by_positive: Tensor
+    by_negative: Tensor
     factor: Tensor
 
 
 @dataclass(frozen=True)
 class Loss(ABC):
     settings: LossSettings
-    catalog: int
+    num_items: int
     group: Group
 
     @abstractmethod
-    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients: ...
+    def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
+        """For scores [targets] and [targets, negatives]. It may overwrite the second."""
 
 
 class BCE(Loss):
-    """Binary cross-entropy, summed over the positive and its negatives."""
+    """Binary cross-entropy: `-log sigmoid(positive) - Σ log sigmoid(-negative)`."""
 
     def power(self, negatives: int) -> float:
+        """The power to which the positive's probability is raised."""
         return 1.0
 
     def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
@@ -55,8 +57,8 @@ class GBCE(BCE):
     """gSASRec's loss (Petrov and Macdonald, 2023): a power on the positive's probability makes up for sampling."""
 
     def power(self, negatives: int) -> float:
-        rate = min(negatives / max(self.catalog - 1, 1), 1)
-        return 1 - self.settings.calibration * (1 - rate)
+        sampling_rate = min(negatives / max(self.num_items - 1, 1), 1)
+        return 1 - self.settings.calibration * (1 - sampling_rate)
 
 
 class BPR(Loss):
@@ -64,12 +66,13 @@ class BPR(Loss):
 
     def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
         gaps = negative.sub_(positive.unsqueeze(1))
-        loss, slopes = F.softplus(gaps).mean(1).float(), gaps.sigmoid_()
-        return LossAndGradients(loss, -slopes.mean(1).float(), slopes, torch.full_like(positive, 1 / negative.shape[1]))
+        loss = F.softplus(gaps).mean(1).float()
+        by_gap = gaps.sigmoid_()
+        return LossAndGradients(loss, -by_gap.mean(1).float(), by_gap, torch.full_like(positive, 1 / negative.shape[1]))
 
 
 class SampledSoftmax(Loss):
-    """Cross-entropy of the positive among itself and its negatives."""
+    """Cross-entropy of the positive among itself and its negatives: `log(e^positive + Σ e^negative) - positive`."""
 
     def log_partition(self, positive: Tensor, of_negatives: Tensor) -> tuple[Tensor, Tensor]:
         """The log of the softmax's denominator, and its derivative by the positive's score."""
@@ -77,13 +80,12 @@ class SampledSoftmax(Loss):
         return total, (positive - total).exp()
 
     def __call__(self, positive: Tensor, negative: Tensor) -> LossAndGradients:
-        # On a CPU, exp2 is several times as fast as exp.
         highest = negative.amax(1, keepdim=True)
-        powers = negative.sub_(highest).mul_(math.log2(math.e)).exp2_()
-        sums = powers.sum(1, dtype=torch.float32 if powers.dtype == torch.float16 else None)
+        powers = exp_(negative.sub_(highest))
+        sums = powers.sum(1, dtype=torch.float32 if powers.dtype == torch.float16 else None)  # fp16 would overflow
         highest = highest.squeeze(1).float()
-        total, slope = self.log_partition(positive, highest + sums.float().log())
-        return LossAndGradients(total - positive, slope - 1, powers, (highest - total).exp())
+        total, by_positive = self.log_partition(positive, highest + sums.float().log())
+        return LossAndGradients(total - positive, by_positive - 1, powers, (highest - total).exp())
 
 
 class Softmax(SampledSoftmax):

@@ -7,7 +7,7 @@ from seqrec_dist.core.ragged import Ints, Ragged, ranges
 from seqrec_dist.data.loading.sequences import SequenceBatch
 
 
-def per_position(sequences: SequenceBatch, count: int, catalog: int, seed: int) -> Ints:
+def per_position(sequences: SequenceBatch, count: int, num_items: int, seed: int) -> Ints:
     """[targets, count] uniform draws from the items outside each user's training events.
 
     A user who has seen everything draws from the whole catalog.
@@ -16,14 +16,14 @@ def per_position(sequences: SequenceBatch, count: int, catalog: int, seed: int) 
     users = np.repeat(sequences.users, targets)[:, None]
     streams = np.repeat(randomness.bits(seed, sequences.numbers), targets)[:, None]
     counters = ranges(np.zeros_like(targets), targets)[:, None] * count + np.arange(count)
-    unseen = catalog - seen.lengths[users]
-    draws = randomness.below(np.where(unseen, unseen, catalog), streams, counters)
+    unseen = num_items - seen.lengths[users]
+    draws = randomness.below(np.where(unseen, unseen, num_items), streams, counters)
     return np.where(unseen, seen.nth_absent(users, draws), draws)
 
 
-def distinct_unseen(seen: Ragged, users: Ints, count: int, catalog: int, seed: int) -> Ints:
+def distinct_unseen(seen: Ragged, users: Ints, count: int, num_items: int, seed: int) -> Ints:
     """[users, count] distinct items outside each user's `distinct` list. -1 fills up where too few exist."""
-    unseen = catalog - seen.lengths
+    unseen = num_items - seen.lengths
     streams = randomness.bits(seed, users)[:, None]
     picks = np.full((len(users), count), -1)
 

@@ -1,7 +1,6 @@
 """A model and a loss as one module: from fetched rows to the summed loss."""
 
 import pkgutil
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,69 +8,86 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrec_dist.distributed.group import Group
-from seqrec_dist.models.base import Model
+from seqrec_dist.models.model import Model
 from seqrec_dist.objectives.losses import HIDDEN, Loss
-from seqrec_dist.objectives.settings import LOSSES, LossSettings
-from seqrec_dist.ops.kernels import inner, outer_sum
-from seqrec_dist.ops.packing import MicroBatch
-from seqrec_dist.tables.sharded import shard_rows
+from seqrec_dist.objectives.micro_batch import MicroBatch
+from seqrec_dist.objectives.settings import CUSTOM_LOSS, LOSSES, LossSettings
+from seqrec_dist.ops.compiling import compiled
+from seqrec_dist.ops.device import mixed_precision, work_sizes
+from seqrec_dist.ops.linear import inner, outer_sum
+from seqrec_dist.tables.routes import shard_rows
 
-# The scores that exist at a time: what a CPU's cache holds, or what fills a GPU.
-_CHUNK_SCORES = {"cpu": 2**19, "cuda": 2**27}
 # Each chunk reads all keys and adds to their gradients, so it takes this many targets, up to a limit on its scores.
 _FEWEST_TARGETS, _MOST_SCORES = 768, 2**26
 
 
 class Objective(nn.Module):
+    """`dtype` is the precision of the encoder and of the scores."""
+
     def __init__(
-        self, model: Model, loss: LossSettings, catalog: int, group: Group, dtype: torch.dtype = torch.float32
+        self, model: Model, loss: LossSettings, num_items: int, group: Group, dtype: torch.dtype = torch.float32
     ) -> None:
         super().__init__()
-        self.model, self.dtype = model, dtype
-        self.loss: Loss = pkgutil.resolve_name(LOSSES[loss.name])(loss, catalog, group)
+        self.model = model
+        self.dtype = dtype
+        self.loss: Loss = pkgutil.resolve_name(LOSSES.get(loss.name, CUSTOM_LOSS))(loss, num_items, group)
 
-    def forward(self, rows: Tensor, part: MicroBatch, shard: Tensor | None = None) -> Tensor:
-        """The loss summed over the part's targets. rows: [fetched items, table_width]. Full softmax takes `shard`."""
-        mixed, slots = self.dtype != torch.float32, len(part.weights)
+    def forward(self, rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
+        """The loss summed over the batch's targets. rows: [fetched items, table_width]. Full softmax needs `shard`."""
+        slots = len(batch.weights)
         if not len(rows):  # a worker without targets still has a spare slot
             rows = F.pad(rows, (0, 0, 0, 1))
         # One lookup has one gradient, where three would each fill a table with zeros.
-        inputs, candidates = rows.index_select(0, part.lookups).split([slots, len(part.lookups) - slots])
-        with torch.autocast(rows.device.type, self.dtype) if mixed else nullcontext():
-            queries = self.model(inputs, part.packing)
+        inputs, candidates = rows.index_select(0, batch.lookups).split([slots, len(batch.lookups) - slots])
+        with mixed_precision(rows.device, self.dtype):
+            queries = self.model(inputs, batch.packing)
         keys = self.model.keys(candidates)
-        if shard is None and part.offsets is None:
-            return self._per_position(queries, keys.view(-1, slots, keys.shape[1]), part)
+        if shard is None and batch.log_q_correction is None:
+            return self._per_position(queries, keys.view(-1, slots, keys.shape[1]), batch)
         positives, negatives = keys.split([slots, len(keys) - slots])
         positive = (queries * positives).sum(1)
         if shard is not None:
-            return self._over_shards(queries, positive, self.model.keys(shard), part.weights)
-        losses, *slopes = self._in_chunks(queries, positive, negatives, part.weights, part.offsets, part.hits)
-        return _WithSlopes.apply(losses.sum(), slopes, queries, positive, negatives)
+            return self._over_shards(queries, positive, self.model.keys(shard), batch.weights)
+        losses, *gradients = self._in_chunks(
+            queries, positive, negatives, batch.weights, batch.log_q_correction, batch.hits
+        )
+        return _WithGradients.apply(losses.sum(), gradients, queries, positive, negatives)
 
-    def _per_position(self, queries: Tensor, keys: Tensor, part: MicroBatch) -> Tensor:
-        """keys: [1 + negatives, slots, width], the positives first."""
+    def use_compiled_graphs(self, device: torch.device, backend: Any = "inductor") -> None:
+        """From now on `forward` runs as one graph for each of the few batch shapes."""
+        graph = compiled(self.forward, device, backend)
+
+        def forward(rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
+            # The number of fetched rows differs in each step. That of lookups bounds it, unless passes share them.
+            return graph(F.pad(rows, (0, 0, 0, -len(rows) % len(batch.lookups))), batch)
+
+        self.forward = forward  # type: ignore[method-assign]
+
+    def _per_position(self, queries: Tensor, keys: Tensor, batch: MicroBatch) -> Tensor:
+        """The summed loss where each target has its own negatives. keys: [1 + negatives, slots, width]."""
         with torch.no_grad():
             scores = (queries * keys).sum(2)
-            found = self.loss(scores[0], scores[1:].T.masked_fill(part.hits, HIDDEN))
-            slopes = torch.cat([found.positive.unsqueeze(0), found.negative.T * found.factor]).mul_(part.weights)
-            by_input = [(slopes.unsqueeze(2) * keys).sum(0), slopes.unsqueeze(2) * queries]
-        return _WithSlopes.apply(found.loss @ part.weights.sign(), by_input, queries, keys)
+            found = self.loss(scores[0], scores[1:].T.masked_fill(batch.hits, HIDDEN))
+            by_score = torch.cat([found.by_positive.unsqueeze(0), found.by_negative.T * found.factor]).mul_(
+                batch.weights
+            )
+            by_input = [(by_score.unsqueeze(2) * keys).sum(0), by_score.unsqueeze(2) * queries]
+        return _WithGradients.apply(found.loss @ batch.weights.sign(), by_input, queries, keys)
 
     def _over_shards(self, queries: Tensor, positive: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
-        """Every worker scores all workers' queries against its own shard's `keys`."""
+        """The summed loss over the catalog: every worker scores all workers' queries against its own shard's `keys`."""
         group = self.loss.group
         sizes = group.gather(len(queries))
         mine = slice(sum(sizes[: group.rank]), sum(sizes[: group.rank + 1]))
         everyone = group.concatenate(torch.column_stack([queries, positive, weights]).detach(), sizes)
         all_queries, all_positive, all_weights = everyone[:, :-2].contiguous(), everyone[:, -2], everyone[:, -1]
         # An empty shard has one hidden key.
-        some, offsets = (keys, None) if len(keys) else (F.pad(keys, (0, 0, 0, 1)), keys.new_full((1,), HIDDEN))
+        some, hidden = (keys, None) if len(keys) else (F.pad(keys, (0, 0, 0, 1)), keys.new_full((1,), HIDDEN))
         losses, by_query, by_positive, by_key = self._in_chunks(
-            all_queries, all_positive, some, all_weights, offsets, width=shard_rows(self.loss.catalog, group)
+            all_queries, all_positive, some, all_weights, hidden, width=shard_rows(self.loss.num_items, group)
         )
-        slopes = [group.sum(by_query)[mine], by_positive[mine], by_key[: len(keys)]]
-        return _WithSlopes.apply(losses[mine].sum(), slopes, queries, positive, keys)
+        gradients = [group.sum(by_query)[mine], by_positive[mine], by_key[: len(keys)]]
+        return _WithGradients.apply(losses[mine].sum(), gradients, queries, positive, keys)
 
     @torch.no_grad()
     def _in_chunks(
@@ -80,39 +96,43 @@ class Objective(nn.Module):
         positive: Tensor,
         keys: Tensor,
         weights: Tensor,
-        offsets: Tensor | None,
+        bias: Tensor | None,
         hits: Tensor | None = None,
         width: int | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The losses against shared `keys`, and their weighted sum's gradients by queries, positives and keys."""
+        """The losses against shared `keys`, and their weighted sum's gradients by queries, positives and keys.
+
+        `bias` [keys] is added to the scores. `width` stands in for the number of keys where workers must cut alike.
+        """
         dtype = torch.float32 if self.model.fp32_scores else self.dtype
         width = width or len(keys)
-        size = max(_CHUNK_SCORES[keys.device.type] // width, min(_FEWEST_TARGETS, _MOST_SCORES // width), 1)
-        keys, offsets = keys.to(dtype), None if offsets is None else offsets.to(dtype)
+        size = max(work_sizes(keys.device).loss_scores // width, min(_FEWEST_TARGETS, _MOST_SCORES // width), 1)
+        keys = keys.to(dtype)
+        bias = None if bias is None else bias.to(dtype)
         chunks, by_key = [], None
         for start in range(0, len(queries), size):
             chunk = slice(start, start + size)
-            scores = inner(queries[chunk].to(dtype), keys, offsets)
+            scores = inner(queries[chunk].to(dtype), keys, bias)
             if hits is not None:
                 scores.scatter_add_(1, hits[chunk].clamp(min=0), (hits[chunk] >= 0).to(dtype) * HIDDEN)
             found = self.loss(positive[chunk], scores)
             factor = (found.factor * weights[chunk]).unsqueeze(1)
-            chunks.append((found.loss, inner(found.negative, keys.T) * factor, found.positive))
-            addend = outer_sum(found.negative, (queries[chunk] * factor).to(dtype))
+            chunks.append((found.loss, inner(found.by_negative, keys.T) * factor, found.by_positive))
+            addend = outer_sum(found.by_negative, (queries[chunk] * factor).to(dtype))
             by_key = addend.float() if by_key is None else by_key.add_(addend)
         assert by_key is not None
         losses, by_query, by_positive = map(torch.cat, zip(*chunks, strict=True))
         return losses * weights.sign(), by_query, by_positive * weights, by_key
 
 
-class _WithSlopes(torch.autograd.Function):
+class _WithGradients(torch.autograd.Function):
     """Attaches a value to the graph, given its gradient by each of the tensors that it came from."""
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, slopes: list[Tensor], *sources: Tensor) -> Tensor:
-        ctx.save_for_backward(*slopes)
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *sources: Tensor) -> Tensor:
+        ctx.save_for_backward(*gradients)
         return value.clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * slope for slope in ctx.saved_tensors)
+        return None, None, *(gradient * saved for saved in ctx.saved_tensors)

@@ -13,6 +13,8 @@ LOSSES = {
     "sampled_softmax": "seqrec_dist.objectives.losses:SampledSoftmax",
     "softmax": "seqrec_dist.objectives.losses:Softmax",
 }
+# The loss around a user's own function.
+CUSTOM_LOSS = "seqrec_dist.objectives.custom:CustomLoss"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Scaled dot-product attention over a tiling: PyTorch's fused kernels, or for a CPU one function with its gradient."""
+"""Causal softmax attention within each packed sequence.
+
+The plain twin is PyTorch's own attention on each tile. Training on a CPU takes one function with its own gradient.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,26 +10,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from seqrec_dist.ops.device import eager_on_cpu
 from seqrec_dist.ops.dropout import Dropout
-from seqrec_dist.ops.kernels import eager_on_cpu
 from seqrec_dist.ops.tiling import Tile, Tiling
 
 
 def softmax_attention(qkv: Tensor, tiling: Tiling, dropout: Dropout) -> Tensor:
-    """[slots, 3 * dim] -> [queries, dim]"""
+    """`softmax(QKᵀ / √width) V` for each head, with dropout on the weights: [slots, 3 * dim] -> [queries, dim]."""
     if eager_on_cpu(qkv) and type(tiling) is Tiling and tiling.slots is None:
-        return _OnCpu.apply(qkv, tiling, dropout)
-    return tiling.attend(qkv, partial(fused_mix, rate=dropout.rate if dropout.active else 0.0))
+        return _CpuAttention.apply(qkv, tiling, dropout)
+    return tiling.attend(qkv, partial(plain_attention, rate=dropout.rate if dropout.active else 0.0))
 
 
-def fused_mix(q: Tensor, k: Tensor, v: Tensor, tile: Tile, rate: float = 0.0) -> Tensor:
+def plain_attention(q: Tensor, k: Tensor, v: Tensor, tile: Tile, rate: float = 0.0) -> Tensor:
+    """One tile's outputs. The tensors are [rows, heads, columns, head_width], and `rate` is dropout's."""
     scale, width = q.shape[3] ** -0.5, v.shape[3]
-    if q.is_cuda and width % 8:  # its fused kernels take no other widths
+    if not q.is_cpu and width % 8:  # a GPU's fused kernels take no other widths
         q, k, v = (F.pad(x, (0, -width % 8)) for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, tile.mask.to(q.dtype), rate, scale=scale)[..., :width]
 
 
-class _OnCpu(torch.autograd.Function):
+class _CpuAttention(torch.autograd.Function):
     """PyTorch's fused CPU kernel has no dropout, and autograd over many small tiles takes longer than their work."""
 
     @staticmethod

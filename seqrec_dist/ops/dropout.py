@@ -1,4 +1,4 @@
-"""Dropout that can be replayed from a seed, and that is cheap on a CPU."""
+"""Dropout that can be replayed from a seed, and that is cheap on a CPU. The plain twin is `F.dropout`."""
 
 import random
 
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqrec_dist.ops.kernels import eager_on_cpu
+from seqrec_dist.ops.device import eager_on_cpu, seed_generator
 
 # The places at which a mask can start.
 _OFFSETS = 2**17
@@ -30,8 +30,9 @@ class Dropout(torch.nn.Module):
         return self.training and self.rate > 0
 
     def seed(self, seed: int, device: torch.device) -> None:
+        """Makes the masks that follow, and any that torch draws on this device, a function of `seed`."""
         self._offsets.seed(seed)
-        (torch.cuda.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(seed)
+        seed_generator(device, seed)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.active:

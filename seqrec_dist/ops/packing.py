@@ -1,9 +1,8 @@
 """The packed batch: whole sequences side by side in rows, with next to no padding."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,27 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints, Ragged, ranges
+from seqrec_dist.ops.device import Tensors
+from seqrec_dist.ops.padding import Padding
 
 # Attention over shorter rows is no cheaper on a CPU.
 _SHORTEST_ROW = 16
 _WORTH_A_BUCKET = 48
-
-
-@dataclass(frozen=True)
-class Tensors:
-    """A group of tensors that moves to a device as one."""
-
-    def pinned(self, device: torch.device) -> Self:
-        """In memory from which `device` can copy while the host goes on."""
-        return self if device.type == "cpu" else self._mapped(Tensor.pin_memory)
-
-    def to(self, device: torch.device) -> Self:
-        return self if device.type == "cpu" else self._mapped(lambda tensor: tensor.to(device, non_blocking=True))
-
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        groups = {name: value._mapped(change) for name, value in values.items() if isinstance(value, Tensors)}
-        return replace(self, **groups, **{name: change(v) for name, v in values.items() if isinstance(v, Tensor)})
 
 
 class Bucket(NamedTuple):
@@ -46,7 +30,7 @@ class Bucket(NamedTuple):
         return self.first + self.rows * self.length
 
     def of(self, values: Tensor) -> Tensor:
-        """[slots] -> [rows, length]"""
+        """This bucket's share of a value per slot: [slots] -> [rows, length]."""
         return values[self.first : self.stop].view(-1, self.length)
 
 
@@ -57,30 +41,14 @@ class Packing(Tensors):
     positions: [slots], the position index. A sequence's newest event has `max_len - 1`.
     starts: [slots], the column where the slot's sequence starts. A spare slot is its own sequence.
     times: [slots], in seconds, for a model that reads them and events that have them.
+    padding: the same sequences with a row each, for an encoder that needs that.
     """
 
     buckets: tuple[Bucket, ...]
     positions: Tensor
     starts: Tensor
     times: Tensor | None = None
-
-
-@dataclass(frozen=True)
-class MicroBatch(Tensors):
-    """What one forward pass needs.
-
-    lookups: indices into the rows that the step fetched. First each slot's input, then each slot's positive, and then
-        either the shared negatives, or each slot's first negative, each slot's second, and so on.
-    weights: [slots], the weight of a target's gradient, and 0 for a spare slot. The reported loss counts targets alike.
-    hits: for shared negatives [slots, 1], which of them is the positive, or -1. Else [slots, negatives], whether it is.
-    offsets: [shared negatives], added to their scores.
-    """
-
-    packing: Packing
-    lookups: Tensor
-    weights: Tensor
-    hits: Tensor
-    offsets: Tensor | None = None
+    padding: Padding | None = None
 
 
 @dataclass(frozen=True)
@@ -97,10 +65,11 @@ class Layout:
         return torch.from_numpy(spread)
 
 
-def pack(sequences: Ragged, max_len: int, uniform: bool = False) -> Layout:
+def pack(sequences: Ragged, max_len: int, uniform: bool = False, padded: bool = False) -> Layout:
     """Lays out sequences that each have 1 to `max_len` events. No sequences give one spare slot.
 
-    A CPU does least work when short sequences have short rows. A GPU wants `uniform`: few kernels and few shapes.
+    A CPU does least work when short sequences have short rows. A GPU wants them `uniform`: few kernels and shapes.
+    With `padded`, the packing also has its padding.
     """
     lengths = sequences.lengths
     longest = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=1 if uniform else 3))
@@ -115,7 +84,9 @@ def pack(sequences: Ragged, max_len: int, uniform: bool = False) -> Layout:
     for first, rows, length in buckets:
         starts[first : first + rows * length].reshape(rows, length)[:] = np.arange(length)
     starts[slots] = np.repeat(starts[first_slots], lengths)
-    layout = Layout(Packing(tuple(buckets), torch.from_numpy(positions), torch.from_numpy(starts)), slots)
+    padding = Padding.of(lengths, slots, size, max_len, one_group=uniform) if padded else None
+    packing = Packing(tuple(buckets), torch.from_numpy(positions), torch.from_numpy(starts), padding=padding)
+    layout = Layout(packing, slots)
     if sequences.times is None:
         return layout
     return Layout(replace(layout.packing, times=layout.spread(sequences.times)), slots)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Self
@@ -13,12 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints
-from seqrec_dist.ops.kernels import eager_on_cpu
+from seqrec_dist.ops.device import eager_on_cpu
 from seqrec_dist.ops.packing import Bucket, Packing
 
 # On a CPU a tile has at most this many queries in a row, and about this many scores, which fit its cache.
 _TILE_QUERIES, _TILE_SCORES = 64, 2**18
 _MOST_LOOKED_UP = 256
+# SiLU is 0 here in every precision, while at -inf it is NaN.
+_FINITE_MASK = -1e4
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Tiling:
 
     @classmethod
     def of(cls, packing: Packing, heads: int) -> Self:
-        """Every slot is a query."""
+        """The tiling in which every slot is a query."""
         if not eager_on_cpu(packing.starts):
             return cls(
                 [_tile(packing, bucket, slice(0, bucket.length), bucket.length) for bucket in packing.buckets], heads
@@ -74,7 +76,7 @@ class Tiling:
 
     @classmethod
     def at(cls, packing: Packing, heads: int, slots: Ints) -> Self:
-        """Only these distinct slots are queries."""
+        """The tiling in which only these distinct slots are queries."""
         tiles, picks, done = [], np.empty(len(slots), np.int64), 0
         order, device = np.argsort(slots), packing.starts.device
         for bucket in packing.buckets:
@@ -87,27 +89,29 @@ class Tiling:
             tiles.append(_tile(packing, bucket, torch.from_numpy(columns).to(device), bucket.length))
         return cls(tiles, heads, torch.from_numpy(slots).to(device), torch.from_numpy(picks).to(device))
 
+    def with_relations(self, relate: Callable[[Tile], Tensor]) -> Self:
+        """With `relate(tile)` as each tile's relations, and masks that are finite, for attention without a softmax."""
+        tiles = [replace(tile, mask=tile.mask.clamp(min=_FINITE_MASK), relations=relate(tile)) for tile in self.tiles]
+        return replace(self, tiles=tiles)
+
     def select(self, x: Tensor) -> Tensor:
-        """[slots, dim] -> [queries, dim]"""
+        """The rows of the slots that are queries: [slots, dim] -> [queries, dim]."""
         return x if self.slots is None else x.index_select(0, self.slots)
 
     def attend(self, qkv: Tensor, mix: Mix) -> Tensor:
-        """[slots, 3 * dim] -> [queries, dim]"""
+        """Applies `mix` to each tile's queries, keys and values: [slots, 3 * dim] -> [queries, dim]."""
         groups = [self.tiles] if len(self.tiles) == 1 else [list(g) for _, g in groupby(self.tiles, lambda t: t.bucket)]
         sizes = [tiles[0].bucket.rows * tiles[0].bucket.length for tiles in groups]
         spare = qkv.shape[0] - sum(sizes)
         outputs = []
-        for tiles, piece in zip(
-            groups, qkv.split([*sizes, spare]) if len(groups) > 1 or spare else [qkv], strict=False
-        ):
+        pieces = qkv.split([*sizes, spare]) if len(groups) > 1 or spare else [qkv]
+        for tiles, piece in zip(groups, pieces, strict=False):
             q, k, v = piece.view(-1, tiles[0].bucket.length, 3, self.heads, qkv.shape[1] // 3 // self.heads).unbind(2)
             k, v = k.transpose(1, 2), v.transpose(1, 2)
-            mixed = [
-                mix(_at(q, tile.columns).transpose(1, 2), k[:, :, : tile.keys], v[:, :, : tile.keys], tile).transpose(
-                    1, 2
-                )
-                for tile in tiles
-            ]
+            mixed = []
+            for tile in tiles:
+                queries = _at(q, tile.columns).transpose(1, 2)
+                mixed.append(mix(queries, k[:, :, : tile.keys], v[:, :, : tile.keys], tile).transpose(1, 2))
             outputs.append(torch.cat(mixed, dim=1).flatten(2).flatten(0, 1))
         if self.picks is not None:
             return torch.cat(outputs).index_select(0, self.picks)
@@ -116,7 +120,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class RecordingTiling(Tiling):
-    """For one row. Each block that attends adds its [heads, query, key] to `weights`."""
+    """A tiling of one row that keeps the attention weights: each block adds its [heads, query, key] to `weights`."""
 
     weights: list[Tensor] = field(default_factory=list)
 
@@ -129,7 +133,7 @@ class RecordingTiling(Tiling):
 
 
 def _at(rows: Tensor, columns: slice | Tensor) -> Tensor:
-    """[rows, length, ...] -> [rows, queries, ...]"""
+    """The entries in the queries' columns: [rows, length, ...] -> [rows, queries, ...]."""
     if isinstance(columns, slice):
         return rows[:, columns]
     return rows[torch.arange(len(rows), device=rows.device).unsqueeze(1), columns]

@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints, Ragged
-from seqrec_dist.ops.kernels import inner
+from seqrec_dist.ops.device import work_sizes
+from seqrec_dist.ops.linear import inner
+from seqrec_dist.ops.pointwise import count_below
 from seqrec_dist.ranking.scorer import Scorer
-
-# Queries and items in a tile of scores, and pairs scored at a time: what a CPU's cache holds, or what fills a GPU.
-_TILE = {"cpu": (512, 512), "cuda": (4096, 32768)}
-_PAIRS = {"cpu": 2**11, "cuda": 2**20}
 
 
 def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged) -> Tensor:
@@ -31,14 +29,14 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged)
     terms = exact * scorer.group.sum(keys)
     rounding = (terms.shape[1] + 2) * terms.abs().sum(1, keepdim=True)
     bar = terms.sum(1, keepdim=True) - rounding * 2.0**-52
-    tile_queries, tile_items = _TILE[queries.device.type]
+    tile_queries, tile_items = work_sizes(queries.device).rank_tile
     bounds = ((bar + sign * rounding * 2.0**-24).float().split(tile_queries) for sign in (-1, 1))
     tiles = list(zip(queries.split(tile_queries), *bounds, strict=True))
 
     beaten = exact.new_zeros(len(queries))
-    for start in range(0, len(scorer.rows), tile_items):
+    for start in range(0, len(scorer.owned), tile_items):
         keys = scorer.keys(slice(start, start + tile_items))
-        counts = zip(*(_count_below(inner(tile, keys), low, high) for tile, low, high in tiles), strict=True)
+        counts = zip(*(_count_below_both(inner(tile, keys), low, high) for tile, low, high in tiles), strict=True)
         surely, perhaps = map(torch.cat, counts)
         for unsure in (surely != perhaps).nonzero().squeeze(1).split(tile_queries):
             surely[unsure] = (exact[unsure] @ keys.double().T).lt_(bar[unsure]).sum(1).float()
@@ -47,12 +45,11 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged)
     owned, rows = _owned(scorer, excluded.values, queries.device)
     query = torch.from_numpy(excluded.owners).to(queries.device)[owned]
     beaten.index_add_(0, query, _pair_scores(scorer, exact, query, rows).lt_(bar[query, 0]), alpha=-1)
-    return _ranks(scorer.catalog - excluded.lengths, scorer.group.sum(beaten), bar.squeeze(1))
+    return _ranks(scorer.num_items - excluded.lengths, scorer.group.sum(beaten), bar.squeeze(1))
 
 
-def _count_below(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    """Comparing into floats and adding those is several times as fast as adding booleans."""
-    return torch.lt(scores, low, out=torch.empty_like(scores)).sum(1), scores.lt_(high).sum(1)
+def _count_below_both(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    return count_below(scores, low), count_below(scores, high, overwrite=True)
 
 
 def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Ints) -> Tensor:
@@ -70,8 +67,8 @@ def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Int
 def _pair_scores(scorer: Scorer, queries: Tensor, query: Tensor, rows: Tensor) -> Tensor:
     """The score of `rows[i]` for `queries[query[i]]`. Each pair is summed in the same order, so equal rows tie."""
     # With fewer rows than pairs, it pays to compute each key once.
-    all_keys = scorer.keys(slice(None)) if len(scorer.rows) < len(rows) else None
-    size, scores = _PAIRS[queries.device.type], []
+    all_keys = scorer.keys(slice(None)) if len(scorer.owned) < len(rows) else None
+    size, scores = work_sizes(queries.device).pairs, []
     for some_queries, some_rows in zip(query.split(size), rows.split(size), strict=True):
         keys = scorer.keys(some_rows) if all_keys is None else all_keys.index_select(0, some_rows)
         scores.append(queries.index_select(0, some_queries).mul_(keys).sum(1))
@@ -80,8 +77,8 @@ def _pair_scores(scorer: Scorer, queries: Tensor, query: Tensor, rows: Tensor) -
 
 def _owned(scorer: Scorer, items: Ints, device: torch.device) -> tuple[Tensor, Tensor]:
     """Which of `items` lie in this shard, and their rows in it."""
-    owned = np.flatnonzero((items >= scorer.rows.start) & (items < scorer.rows.stop))
-    rows = items[owned].astype(np.int64) - scorer.rows.start
+    owned = np.flatnonzero((items >= scorer.owned.start) & (items < scorer.owned.stop))
+    rows = items[owned].astype(np.int64) - scorer.owned.start
     return torch.from_numpy(owned).to(device), torch.from_numpy(rows).to(device)
 
 

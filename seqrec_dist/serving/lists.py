@@ -36,7 +36,7 @@ def make_lists(
         *scorer.group.gather((seen, known.lengths, histories.lengths - known.lengths)), strict=True
     )
     queries = scorer.group.concatenate(scorer.queries(known.or_else(0)), [len(part) for part in all_seen])
-    own = None if allowed is None else allowed[scorer.rows.start : scorer.rows.stop]
+    own = None if allowed is None else allowed[scorer.owned.start : scorer.owned.stop]
     items, scores = top_k(scorer, queries, k, Ragged.concatenate(all_seen), own)
 
     if (popular := np.concatenate(lengths) == 0).any():
@@ -47,11 +47,11 @@ def make_lists(
     return Lists(items, scores, popular, np.concatenate(skipped))
 
 
-def allowed_items(catalog: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:
+def allowed_items(num_items: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:
     """Either list may hold UNKNOWN_ITEM. An item on both is denied."""
     if allow is None and deny is None:
         return None
-    allowed = np.full(catalog + 1, allow is None)  # the last entry is where an unknown item points
+    allowed = np.full(num_items + 1, allow is None)  # the last entry is where an unknown item points
     for items, value in ((allow, True), (deny, False)):
         if items is not None:
             allowed[items] = value

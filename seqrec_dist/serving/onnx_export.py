@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.artifacts.weights import read_dense, read_rows
-from seqrec_dist.models.base import Model, build_model
+from seqrec_dist.errors import UserError
+from seqrec_dist.models.model import Model, build_model
 from seqrec_dist.ops.packing import Bucket, Packing
+from seqrec_dist.ops.padding import Padding
 
 ENCODER, TABLE, VECTORS = "encoder.onnx", "encoder.data", "item_vectors.npy"
 
@@ -37,15 +39,17 @@ class _Encoder(nn.Module):
         items = F.pad(items, (length, 0), value=-1)[:, -length:]
         times = None if times is None else F.pad(times, (length, 0))[:, -length:].flatten()
         columns = torch.arange(length).expand_as(items)
-        starts = torch.minimum(columns, (items < 0).sum(1, keepdim=True))
-        packing = Packing((Bucket(0, items.shape[0], length),), columns.flatten(), starts.flatten(), times)
+        gaps = (items < 0).sum(1, keepdim=True)
+        starts = torch.minimum(columns, gaps)
+        padding = Padding.of_left_padded(gaps, length) if self.model.settings.is_custom else None
+        packing = Packing((Bucket(0, items.shape[0], length),), columns.flatten(), starts.flatten(), times, padding)
         queries = self.model(F.embedding(items.clamp(min=0).flatten(), self.table), packing)
         return queries.unflatten(0, (-1, length))[:, -1]
 
 
 @torch.no_grad()
 def write_export(saved: SavedModel, folder: Path) -> int:
-    """Returns the vectors' width."""
+    """Writes the encoder, its table and the item vectors into `folder`, and returns the vectors' width."""
     model = build_model(saved.model).eval()
     model.load_state_dict(read_dense(saved))
     width: int = model.keys(torch.zeros(1, model.table_width)).shape[1]
@@ -75,8 +79,17 @@ def _traced(encoder: _Encoder) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         example = tuple(torch.zeros(2, 5, dtype=torch.int64) for _ in names)
-        program = torch.onnx.export(
-            encoder, example, input_names=names, output_names=["query"], dynamic_shapes=sizes, verbose=False
-        )
+        try:
+            program = torch.onnx.export(
+                encoder, example, input_names=names, output_names=["query"], dynamic_shapes=sizes, verbose=False
+            )
+        except torch.onnx.OnnxExporterError as error:
+            if not encoder.model.settings.is_custom:
+                raise
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise UserError(
+                f"torch.onnx cannot export model.name={encoder.model.settings.name}: {cause}\n"
+                "Its forward must trace for any number of histories, so it cannot branch on a tensor's values."
+            ) from error
     assert program is not None
     return program.model_proto

@@ -33,9 +33,11 @@ class Recommendations(list[Any]):
         self.scores, self.popular, self.skipped = scores, popular, skipped
 
 
-class _Likeness(Scorer):
+class _SimilarityScorer(Scorer):
+    """Ranks items by how alike they are to another."""
+
     def keys(self, rows: torch.Tensor | slice) -> torch.Tensor:
-        return self.model.likeness(self.table.weights[rows])[1]
+        return self.model.similarity_keys(self.table.fetch_own(rows))
 
 
 class Recommender:
@@ -75,12 +77,12 @@ class Recommender:
         return result
 
     def similar_items(self, items: Iterable[Any], k: int = 10) -> list[Recommendations]:
-        """Each item's nearest others: by cosine for SASRec and HSTU, and by Wasserstein distance for DT4SR."""
+        """Each item's nearest others: by Wasserstein distance for DT4SR, and else by cosine."""
         _check_length(k)
-        numbers, model, table = self._known(items), self._scorer.model, self._scorer.table
+        numbers, model = self._known(items), self._scorer.model
         itself = Ragged(numbers, np.arange(len(numbers) + 1))
-        scorer = self._scorer if model.alike_by_keys else _Likeness(model, table)
-        found, scores = top_k(scorer, model.likeness(table.weights[numbers])[0], k, itself)
+        scorer = _SimilarityScorer(model, self._scorer.table) if model.has_similarity_keys else self._scorer
+        found, scores = top_k(scorer, model.similarity_queries(self._rows(numbers)), k, itself)
         return [self._named(*row) for row in zip(found.tolist(), scores.tolist(), strict=True)]
 
     def attention(self, history: Sequence[Any]) -> dict[str, NDArray[np.float32]]:
@@ -90,7 +92,7 @@ class Recommender:
         if not len(numbers):
             raise UserError("An empty history has no attention weights.")
         layout = pack(Ragged(numbers, np.array([0, len(numbers)])), model.settings.max_len)
-        weights = model.attention(self._scorer.table.weights[layout.spread(numbers)], layout.packing)
+        weights = model.attention(self._scorer.table.fetch_own(layout.spread(numbers)), layout.packing)
         return {name: block[:, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
 
     def user_uncertainty(self, histories: Iterable[Sequence[Any]]) -> NDArray[np.float32]:
@@ -103,7 +105,10 @@ class Recommender:
     def item_uncertainty(self, items: Iterable[Any]) -> NDArray[np.float32]:
         """DT4SR only: the mean variance of each item's Gaussian."""
         model = self._scorer.model
-        return model.variances(model.likeness(self._scorer.table.weights[self._known(items)])[0]).mean(1).numpy()
+        return model.variances(model.similarity_queries(self._rows(self._known(items)))).mean(1).numpy()
+
+    def _rows(self, numbers: Ints) -> torch.Tensor:
+        return self._scorer.table.fetch_own(torch.from_numpy(numbers))
 
     def _find(self, items: Iterable[Any]) -> Ints:
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):

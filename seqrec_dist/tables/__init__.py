@@ -1,1 +1,1 @@
-"""The row-sharded item table and its optimizer."""
+"""The item table, whose rows are split between the workers, and its optimizers."""

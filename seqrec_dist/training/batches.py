@@ -16,9 +16,11 @@ from seqrec_dist.data.loading.prefetch import prefetch
 from seqrec_dist.data.loading.sequences import SequenceBatch, Sequences
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives import negatives
+from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.shared import SharedSampler
-from seqrec_dist.ops.packing import MicroBatch, pack
-from seqrec_dist.tables.sharded import Route, plan_routes
+from seqrec_dist.ops.device import has_idle_host, work_sizes
+from seqrec_dist.ops.packing import pack
+from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
 _BURST = 16
@@ -31,7 +33,7 @@ class Batch:
     """One worker's share of a step: how its rows travel, and its forward passes. `targets` counts all workers'."""
 
     route: Route
-    parts: tuple[MicroBatch, ...]
+    micro_batches: tuple[MicroBatch, ...]
     targets: int
 
 
@@ -39,8 +41,12 @@ class Batches:
     def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
         train, loss = settings.train, settings.loss
         assert train.lanes is not None
-        # Batches may be built on a thread of their own, while earlier steps compute.
-        self._settings, self._catalog, self._group = settings, dataset.manifest.items, group.twin()
+        self._settings = settings
+        self._num_items = dataset.manifest.items
+        self._group = group.twin()  # batches may be built on a thread of their own, while earlier steps compute
+        # ZeRO 3 gathers weights in each call of a user's encoder, so every worker must make the same number: one.
+        one_call = settings.model.is_custom and train.zero_stage == 3
+        self._uniform = work_sizes(group.device).uniform_rows or train.compile or one_call
         reader = Reader(dataset, "train", settings.model.reads_times or train.old_until is not None)
         sequences = Sequences(reader, settings.model.max_len, train.windows)
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
@@ -50,21 +56,20 @@ class Batches:
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""
-        # A step that computes on one or two CPU threads is slower beside another thread, with which it takes turns.
-        ahead = self._group.device.type != "cpu" or torch.get_num_threads() > 2
+        ahead = has_idle_host(self._group.device)
         with closing(prefetch(self._bursts(first, stop)) if ahead else self._bursts(first, stop)) as bursts:
             for burst in bursts:
                 yield from burst
 
     def _bursts(self, first: int, stop: int) -> Generator[list[Batch], None, None]:
-        """Several steps at a time share the collectives that plan them."""
+        """The batches in lists of several steps, which share the collectives that plan them."""
         (epoch, within), device = divmod(first, self.steps_per_epoch), self._group.device
         with closing(self._lanes.epoch(epoch, within)) as shares:
             for start in range(first, stop, _BURST):
                 steps = zip(range(start, min(start + _BURST, stop)), shares, strict=False)
-                items, parts, targets = zip(*(self._passes(share, step) for step, share in steps), strict=True)
-                routes, totals = plan_routes(items, self._catalog, self._group), self._group.total(*targets)
-                yield [Batch(r.pinned(device), p, t) for r, p, t in zip(routes, parts, totals, strict=True)]
+                items, passes, targets = zip(*(self._passes(share, step) for step, share in steps), strict=True)
+                routes, totals = plan_routes(items, self._num_items, self._group), self._group.total(*targets)
+                yield [Batch(r.pinned(device), p, t) for r, p, t in zip(routes, passes, totals, strict=True)]
 
     def _passes(self, share: SequenceBatch, step: int) -> tuple[Ints, tuple[MicroBatch, ...], int]:
         """The distinct items that this worker needs, its forward passes, and its number of targets."""
@@ -75,31 +80,30 @@ class Batches:
         if self._sampler:
             shared = self._sampler.draw(positives, seed)
         elif not settings.loss.whole_catalog:
-            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._catalog, seed)
+            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._num_items, seed)
             candidates = np.concatenate([candidates, drawn], axis=1)
         common = shared.items if shared else positives[:0]
         items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)
         hits = shared.hits(positives)[:, None] if shared else candidates[:, 1:] == candidates[:, :1]
 
-        parts, passes = [], settings.train.accumulation
+        micro_batches, passes = [], settings.train.accumulation
         for index in range(passes):
             start, stop = index * len(inputs) // passes, (index + 1) * len(inputs) // passes
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
-            uniform = device.type != "cpu" or settings.train.compile
-            layout = pack(inputs.lists(start, stop), settings.model.max_len, uniform)
+            layout = pack(inputs.lists(start, stop), settings.model.max_len, self._uniform, settings.model.is_custom)
             lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).T.flatten()]
-            part = MicroBatch(
+            micro_batch = MicroBatch(
                 layout.packing,
                 lookups=torch.cat([*lookups, torch.from_numpy(common_rows)] if shared else lookups),
                 weights=layout.spread(weights[targets]),
                 hits=layout.spread(hits[targets]),
-                offsets=torch.from_numpy(shared.offsets) if shared else None,
+                log_q_correction=torch.from_numpy(shared.log_q_correction) if shared else None,
             )
-            parts.append(part.pinned(device))
-        return items, tuple(parts), len(positives)
+            micro_batches.append(micro_batch.pinned(device))
+        return items, tuple(micro_batches), len(positives)
 
     def _inputs_and_targets(self, share: SequenceBatch, seed: int) -> tuple[Ragged, Ints, NDArray[np.float32]]:
-        """And each target's weight."""
+        """The sequences that the encoder reads, the item that follows each of their events, and its loss's weight."""
         events, train = share.events, self._settings.train
         inputs, targets = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
         weights = np.ones(len(targets.values), np.float32)

@@ -13,7 +13,7 @@ from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
 from seqrec_dist.evaluation.metrics import Metrics
 from seqrec_dist.evaluation.rounds import Rounds
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.model import build_model
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.report import tensorboard
 from seqrec_dist.training.batches import Batches
@@ -30,8 +30,12 @@ class Loop:
     def __init__(
         self, job: Job, batches: Batches, learner: Learner, checkpoints: Checkpoints, progress: Progress, link: Link
     ) -> None:
-        settings, self._group = job.settings, learner.table.group
-        self._job, self._learner, self._checkpoints, self._link = job, learner, checkpoints, link
+        settings = job.settings
+        self._group = learner.table.group
+        self._job = job
+        self._learner = learner
+        self._checkpoints = checkpoints
+        self._link = link
         self.progress = progress
         self._batches = batches
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
@@ -72,7 +76,7 @@ class Loop:
             for batch in batches:
                 stopping, saving, ticking = self._poll_requests()
                 if stopping or saving or ticking:
-                    self._settle()
+                    self._sync_progress()
                 if stopping or saving:
                     self._checkpoints.save(progress)
                     progress.checkpoint_seconds += self._lap()
@@ -83,10 +87,10 @@ class Loop:
                 self._loss += self._learner.step(batch, progress.step)
                 progress.step += 1
                 progress.targets += batch.targets
-        self._settle()
+        self._sync_progress()
 
     def _poll_requests(self) -> tuple[bool, bool, bool]:
-        """Whether to stop, save or report before this step. Workers pool their wishes, to act at the same step."""
+        """Whether to stop, save or report before this step. Workers pool their requests, to act at one step."""
         step, leads, now = self.progress.step, self._group.leads, time.perf_counter()
         scheduled = self._checkpoints.scheduled(step)
         if step < self._next_pooling:
@@ -101,7 +105,7 @@ class Loop:
         self._pooled_at, self._pooled_step, self._next_pooling = now, step, step + pause
         return bool(stopping), bool(saving) or scheduled, bool(ticking)
 
-    def _settle(self) -> None:
+    def _sync_progress(self) -> None:
         """Moves the loss and the time since the last call into the progress. This alone waits for the device."""
         progress = self.progress
         progress.loss += float(self._group.sum(self._loss.add_(math.nan if self._learner.diverged() else 0)))

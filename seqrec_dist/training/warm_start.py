@@ -11,9 +11,14 @@ from seqrec_dist.tables.sharded import ShardedTable
 
 def inherit_rows(table: ShardedTable, catalog: Catalog, earlier: SavedModel) -> int:
     """Overwrites this shard's rows of known items, and returns how many there are over all shards."""
-    places = find_ids(earlier.catalog.ids(), catalog.ids(table.rows))
+    places = find_ids(earlier.catalog.ids(), catalog.ids(table.owned))
     for file in earlier.table:
         targets = places[file.start : file.stop].astype(np.int64)
-        if len(known := np.flatnonzero(targets >= 0)):
-            table.weights[torch.from_numpy(targets[known])] = read_rows(earlier, file)[known].to(table.weights.device)
+        if not len(known := np.flatnonzero(targets >= 0)):
+            continue
+        known = known[np.argsort(targets[known])]
+        items, rows = targets[known] + table.owned.start, read_rows(earlier, file)[known]
+        for block in table.blocks():
+            here = slice(*np.searchsorted(items, [block.items.start, block.items.stop]))
+            block.weights[torch.from_numpy(items[here] - block.items.start)] = rows[here].to(block.weights.device)
     return table.group.total(int(np.count_nonzero(places >= 0)))[0]

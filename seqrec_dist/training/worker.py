@@ -13,7 +13,9 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.assessment import assess
+from seqrec_dist.models.contract import check_encoder
 from seqrec_dist.ranking.scorer import Scorer
+from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.checkpoints.keeper import Checkpoints, has_checkpoint
 from seqrec_dist.training.checkpoints.store import Store
@@ -40,12 +42,15 @@ def work(job: Job, group: Group, link: Link) -> None:
 def _work(job: Job, group: Group, link: Link) -> None:
     # The lease has a random name, so a worker that finds it sees the very storage that the driver sees.
     require_files({"run.dir": job.lease.file, "data.path": job.dataset.catalog.file}, group)
+    if job.settings.model.is_custom:
+        check_encoder(job.settings.model)
     earlier = None
     if job.settings.train.init_from and not has_checkpoint(job.folder.checkpoints):
         folder = Location.parse(job.settings.train.init_from) / "model"
         require_files({"train.init_from": folder / INDEX}, group)
         earlier = SavedModel.open(folder)
-    batches, dense = Batches(job.dataset, job.settings, group), read_dense(earlier) if earlier else None
+    batches = Batches(job.dataset, job.settings, group)
+    dense = read_dense(earlier) if earlier else None
     learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense)
     link.send(Note(_describe(job, learner, group)))
     with closing(learner.engine), closing(Store(job.folder.checkpoints, group, job.lease)) as store:
@@ -58,12 +63,11 @@ def _work(job: Job, group: Group, link: Link) -> None:
                 f"{job.folder.root} has a model but no checkpoint to continue from. Choose another run.dir."
             )
         else:
-            learner.table.initialise(job.settings.run.seed)
+            initialise(learner.table, job.settings.run.seed)
         if earlier:
-            known, catalog = inherit_rows(learner.table, job.dataset.catalog, earlier), learner.table.catalog
-            link.send(
-                Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {catalog - known:,} are new")
-            )
+            known = inherit_rows(learner.table, job.dataset.catalog, earlier)
+            new = learner.table.num_items - known
+            link.send(Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {new:,} are new"))
         scorer, step = Loop(job, batches, learner, checkpoints, progress or Progress(), link).run()
     if not job.keeps_model:
         return
@@ -76,7 +80,7 @@ def _work(job: Job, group: Group, link: Link) -> None:
 
 
 def _describe(job: Job, learner: Learner, group: Group) -> str:
-    settings, shards = job.settings, group.gather(len(learner.table.rows))
+    settings, shards = job.settings, group.gather(len(learner.table.owned))
     workers = "1 worker" if group.size == 1 else f"{group.size} workers"
     rows = (
         " + ".join(f"{size:,}" for size in shards) if group.size <= 4 else f"{group.size} shards of up to {shards[0]:,}"

@@ -13,11 +13,13 @@ from seqrec_dist.evaluation.baselines import Counts, count_transitions
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.model import build_model
 from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.ops import device
 from seqrec_dist.ranking import ranks
 from seqrec_dist.ranking.scorer import Scorer
-from seqrec_dist.tables.sharded import ShardedTable, shard_range
+from seqrec_dist.tables.routes import shard_range
+from seqrec_dist.tables.sharded import ShardedTable, initialise
 from tests.support import prepared, stored_users, write_log
 
 PROTOCOLS = ["full", "sampled10", "sampled100", "popular5"]
@@ -35,8 +37,8 @@ class Vectors:
     """The query is a function of the last item and the length, so it shows which history was read."""
 
     def __init__(self, queries, keys, group):
-        self.group, self.catalog, self.rows = group, len(keys), shard_range(len(keys), group)
-        self._queries, self._keys = queries, keys[self.rows.start : self.rows.stop]
+        self.group, self.num_items, self.owned = group, len(keys), shard_range(len(keys), group)
+        self._queries, self._keys = queries, keys[self.owned.start : self.owned.stop]
 
     def queries(self, histories):
         return self._queries[(histories.values[histories.offsets[1:] - 1] + histories.lengths) % len(self._queries)]
@@ -53,7 +55,7 @@ def evaluate(group, dataset, queries, keys, split="test", **settings):
     settings = EvalSettings(**{"exclude_seen": True, "cutoffs": [1, 5, 10, 17]} | settings)
     with pytest.MonkeyPatch.context() as patch:  # several rounds and tiles, none of them full at the end
         patch.setattr(rounds, "ROUND_USERS", 61)
-        patch.setitem(ranks._TILE, "cpu", (16, 12))
+        patch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, rank_tile=(16, 12)))
         users = Rounds(View.own(dataset), split, PROTOCOLS, settings, group)
         return summarise(rank_all(ModelRanker(Vectors(queries, keys, group)), users), settings.cutoffs)
 
@@ -130,7 +132,7 @@ def test_a_rival_with_a_nan_score_ranks_ahead():
 def evaluate_model(group, dataset, name, most):
     model = build_model(ModelSettings(name, dim=8, max_len=5))
     table = ShardedTable(53, model.table_width, group)
-    table.initialise(0)
+    initialise(table, 0)
     settings = EvalSettings(exclude_seen=True, max_users=most)
     return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS), step=0)[0]
 

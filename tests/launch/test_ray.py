@@ -105,6 +105,7 @@ def test_a_submitted_job_trains_with_half_of_the_table_on_each_worker(head, work
     assert_same_run(tmp_path / "run", tmp_path / "gloo")
 
 
+@pytest.mark.slow
 def test_killed_hung_and_terminated_workers_are_restarted(head, workers, arguments, tmp_path):
     arguments += ["train.epochs=25", "checkpoint.every_steps=3", "cluster.timeout_seconds=12", "cluster.max_restarts=3"]
     run = tmp_path / "run"
@@ -125,6 +126,7 @@ def test_killed_hung_and_terminated_workers_are_restarted(head, workers, argumen
     assert_same_run(run, tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head, arguments, tmp_path):
     arguments += [f"run.dir={tmp_path}", "train.epochs=100000", "checkpoint.every_steps=3", "cluster.wait_seconds=3"]
     with running(command(*arguments, "cluster.workers=1"), head.environment) as driver:

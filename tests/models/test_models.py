@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.model import build_model
 from seqrec_dist.models.settings import ModelSettings
-from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import pack
 from tests.support import sequences
 
@@ -168,15 +167,3 @@ def test_no_position_sees_the_future_or_another_sequence(name, training):
     depends = jacobian.abs().sum(2) > 0
     assert not (depends & ~allowed).any()
     assert depends[allowed].float().mean() > 0.9
-
-
-@pytest.mark.parametrize("rate", [0.2, 0.5])
-def test_dropout_drops_its_rate_keeps_the_mean_and_replays(rate):
-    dropout, ones = Dropout(rate), torch.ones(100_003)
-    dropout.seed(5, ones.device)
-    first, second = dropout(ones), dropout(ones)
-    assert float((first == 0).float().mean()) == pytest.approx(rate, abs=0.01)
-    assert float(first.mean()) == pytest.approx(1, abs=0.015)
-    dropout.seed(5, ones.device)
-    assert torch.equal(dropout(torch.ones(300_000))[:100_003], first), "whatever sizes came before"
-    assert not torch.equal(first, second)

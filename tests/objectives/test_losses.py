@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from seqrec_dist.distributed.group import Group
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.model import build_model
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.objectives import objective
+from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.settings import LossSettings
-from seqrec_dist.ops.packing import MicroBatch, pack
+from seqrec_dist.ops import device
+from seqrec_dist.ops.packing import pack
 from tests.support import sequences
 
 CATALOG = 9
@@ -23,6 +27,7 @@ FORMULAS = {
     "gbce": lambda p, n, count: -(p.sigmoid() ** gbce_power(count)).log() - (-n).sigmoid().log().sum(),
     "bpr": lambda p, n, count: -(p - n).sigmoid().log().sum() / count,
     "sampled_softmax": lambda p, n, count: -(p.exp() / (p.exp() + n.exp().sum())).log(),
+    "tests.custom:hinge": lambda p, n, count: (1 - p + n).clamp(min=0).sum() / count,
     "softmax": lambda p, n, count: -(p.exp() / (p.exp() + n.exp().sum())).log(),
 }
 CASES = [(loss, kind) for loss in list(FORMULAS)[:-1] for kind in ("shared", "per_position")] + [("softmax", "all")]
@@ -50,7 +55,7 @@ def micro_batch(kind):
 def test_losses_and_gradients_equal_their_formulas_and_ignore_a_negative_that_is_the_target(
     loss, kind, name, monkeypatch
 ):
-    monkeypatch.setattr(objective, "_CHUNK_SCORES", {"cpu": 1})
+    monkeypatch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, loss_scores=1))
     monkeypatch.setattr(objective, "_FEWEST_TARGETS", 3)
     model = build_model(ModelSettings(name, dim=4, max_len=2, dropout=0, temperature=0.5))
     rows = torch.randn(CATALOG, model.table_width, generator=torch.Generator().manual_seed(0), requires_grad=True)

@@ -22,16 +22,16 @@ def test_corrected_negatives_estimate_a_sum_over_the_catalog(kind, negatives):
     random, drawing, estimates = np.random.default_rng(0), sampler(kind, negatives), []
     for key in range(1000):
         drawn = drawing.draw(random.choice(200, 90, p=COUNTS / COUNTS.sum()), key)
-        estimates.append((drawn.items * np.exp(drawn.offsets)).sum())
+        estimates.append((drawn.items * np.exp(drawn.log_q_correction)).sum())
     assert np.mean(estimates) == pytest.approx(np.arange(200).sum(), rel=0.02)
 
 
 def test_a_small_catalog_is_taken_whole_and_hits_are_found():
     drawn = sampler("shared", 500).draw(np.array([3]), seed=0)
-    assert (drawn.items.tolist(), drawn.offsets.tolist()) == (list(range(200)), [0] * 200)
+    assert (drawn.items.tolist(), drawn.log_q_correction.tolist()) == (list(range(200)), [0] * 200)
     drawn = sampler("in_batch", 8, logq=False).draw(np.array([7, 3, 7]), seed=0)
-    assert drawn.items[drawn.offsets == 0].tolist() == [3, 7]
-    assert drawn.hits(np.array([0, 3, 7, 9])).tolist() == [-1, *np.flatnonzero(drawn.offsets == 0), -1]
+    assert drawn.items[drawn.log_q_correction == 0].tolist() == [3, 7]
+    assert drawn.hits(np.array([0, 3, 7, 9])).tolist() == [-1, *np.flatnonzero(drawn.log_q_correction == 0), -1]
 
 
 def draw_share(group):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqrec_dist.ops import tiling as tilings
-from seqrec_dist.ops.attention import fused_mix, softmax_attention
+from seqrec_dist.ops.attention import plain_attention, softmax_attention
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import pack
 from seqrec_dist.ops.tiling import Tiling
@@ -30,7 +30,7 @@ def test_every_path_equals_the_formula_with_its_gradient(lengths, heads, tile_sc
     qkv = torch.randn(len(layout.packing.starts), 18, generator=torch.Generator().manual_seed(0), requires_grad=True)
     expected = one_at_a_time(qkv[layout.slots], lengths, heads)
     (slope,) = torch.autograd.grad(expected.sin().sum(), qkv)
-    for attended in (softmax_attention(qkv, tiling, Dropout(0)), tiling.attend(qkv, fused_mix)):
+    for attended in (softmax_attention(qkv, tiling, Dropout(0)), tiling.attend(qkv, plain_attention)):
         torch.testing.assert_close(attended[layout.slots], expected, atol=1e-5, rtol=0)
         torch.testing.assert_close(
             torch.autograd.grad(attended[layout.slots].sin().sum(), qkv)[0], slope, atol=1e-4, rtol=0

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqrec_dist.distributed.group import Group
+from seqrec_dist.ops import device
 from seqrec_dist.ranking import top_k
 from tests.core.test_ragged import ragged
 from tests.evaluation.test_evaluator import Vectors
@@ -18,7 +21,7 @@ def test_top_k_equals_a_full_sort(items, k, allowed_share, seed):
     seen = [np.argsort(-row)[: 2 * user : 2].tolist() * 2 for user, row in enumerate(scores)]
     allowed = None if allowed_share is None else random.random(items) < allowed_share
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(top_k._TILE, "cpu", (3, 1100))
+        patch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, top_k_tile=(3, 1100)))
         scorer = Vectors(None, torch.from_numpy(keys), Group())
         found, values = top_k.top_k(scorer, torch.from_numpy(queries), k, ragged(seen), allowed)
     for user, row in enumerate(scores):

@@ -61,7 +61,7 @@ def test_two_workers_checkpoint_resumes_on_one_and_on_three(workers, arguments, 
 def test_a_table_saved_in_chunks_is_resharded(workers, arguments, tmp_path, monkeypatch):
     arguments += LIKE_SGD
     workers.train(1, tmp_path / "whole", *arguments)
-    monkeypatch.setattr(sharded, "CHUNK_BYTES", 4 * 8 * 6)
+    monkeypatch.setattr(sharded, "BLOCK_BYTES", 4 * 8 * 6)
     with pytest.raises(Stopped):
         workers.train(1, tmp_path / "run", *arguments, stop_at=7)
     assert len(list(tmp_path.glob("run/checkpoints/step-*7/table/*.distcp"))) == 3 * 7

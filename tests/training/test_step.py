@@ -3,11 +3,12 @@ import torch
 
 from seqrec_dist.core import randomness
 from seqrec_dist.distributed.group import Group
-from seqrec_dist.models.base import build_model
+from seqrec_dist.models.model import build_model
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.tables.sharded import ShardedTable
+from seqrec_dist.tables.average import kept_share
+from seqrec_dist.tables.sharded import ShardedTable, initialise
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.optim.average import DENSE_EVERY, kept_share
+from seqrec_dist.training.optim.average import DENSE_EVERY
 from seqrec_dist.training.optim.precision import FIRST_LOSS_SCALE
 from seqrec_dist.training.optim.schedule import learning_rate
 from seqrec_dist.training.settings import TrainSettings
@@ -32,8 +33,12 @@ def plain_pytorch(dataset, arguments):
     )
     objective = Objective(model, settings.loss, dataset.manifest.items, Group())
     first = ShardedTable(dataset.manifest.items, model.table_width, Group())
-    first.initialise(0)
-    table, betas, everything = first.weights.requires_grad_(), (train.beta1, train.beta2), settings.loss.whole_catalog
+    initialise(first, 0)
+    table, betas, everything = (
+        first.fetch_own(slice(None)).clone().requires_grad_(),
+        (train.beta1, train.beta2),
+        settings.loss.whole_catalog,
+    )
     dense_adam = torch.optim.AdamW(model.parameters(), train.lr, betas, train.eps, train.weight_decay)
     table_adam = torch.optim.Adam([table], train.lr, betas, train.eps, settings.loss.l2)
     weights = model.state_dict() | {"table": table.data}
@@ -43,7 +48,7 @@ def plain_pytorch(dataset, arguments):
         dense_adam.param_groups[0]["lr"], table_adam.param_groups[0]["lr"] = lr, lr * train.table_lr_scale
         dense_adam.zero_grad()
         table_adam.zero_grad()
-        (objective(table[items], batch.parts[0], table if everything else None) / batch.targets).backward()
+        (objective(table[items], batch.micro_batches[0], table if everything else None) / batch.targets).backward()
         torch.nn.utils.clip_grad_norm_([table, *model.parameters()], train.clip or torch.inf)
         dense_adam.step()
 
@@ -72,13 +77,13 @@ def learn(group, dataset, arguments, steps=STEPS, loss_scale=FIRST_LOSS_SCALE):
     settings = resolved(dataset.manifest, *arguments)
     batches, model = Batches(dataset, settings, group), build_model(settings.model)
     learner = Learner(settings, dataset.manifest.items, batches.steps_per_epoch, group)
-    learner.table.initialise(0)
+    initialise(learner.table, 0)
     learner.scalars["loss_scale"].fill_(loss_scale)
     for step, batch in enumerate(batches.between(0, steps)):
         learner.step(batch, step)
     learner.hand_over(model)
     learner.engine.close()
-    table = torch.cat(group.gather(learner.table.weights))
+    table = torch.cat(group.gather(learner.table.fetch_own(slice(None))))
     return model.state_dict() | {"table": table}, float(learner.scalars["loss_scale"])
 
 
@@ -141,7 +146,7 @@ def decay_alone(group, dataset):
 
 
 def test_every_row_decays_at_the_same_rate_whether_touched_or_not(workers, dataset):
-    # A batch of one visits the 41 rows in six turns.
+    # A batch of one visits the 41 rows once in six steps.
     torch.testing.assert_close(workers.run(2, decay_alone, dataset)[0], torch.full((41, 8), (1 - 0.02 * 0.5) ** 12))
 
 

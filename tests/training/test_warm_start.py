@@ -73,5 +73,7 @@ def test_targets_that_the_earlier_log_covers_weigh_less(trained, tmp_path):
     seqrec_dist.fit(tmp_path / "log.csv", init_from=trained / "sasrec", max_steps=1, dir=tmp_path / "run")
     dataset = Dataset.open(Location.parse(tmp_path / "run/data"))
     batches = Batches(dataset, resolved(dataset.manifest, str(tmp_path / "run/config.yaml")), Group())
-    weights = [w for batch in batches.between(0, batches.steps_per_epoch) for w in batch.parts[0].weights.tolist() if w]
+    weights = [
+        w for batch in batches.between(0, batches.steps_per_epoch) for w in batch.micro_batches[0].weights.tolist() if w
+    ]
     assert Counter(weights) == {1: 6, 0.25: dataset.manifest.train_events - dataset.manifest.users - 6}

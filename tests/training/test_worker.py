@@ -98,7 +98,9 @@ def batches_of(group, dataset, threads):
         batches = Batches(dataset, settings, group)
         with closing(batches.between(0, 20)) as abandoned:
             next(abandoned)
-        return [(b.targets, b.route.wanted.tolist(), b.parts[0].lookups.tolist()) for b in batches.between(1, 20)]
+        return [
+            (b.targets, b.route.wanted.tolist(), b.micro_batches[0].lookups.tolist()) for b in batches.between(1, 20)
+        ]
     finally:
         torch.set_num_threads(1)
 

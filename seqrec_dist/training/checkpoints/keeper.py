@@ -12,7 +12,7 @@ from seqrec_dist.artifacts.weights import read_tensors, read_weights, save_model
 from seqrec_dist.core.storage import Location
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
-from seqrec_dist.models.base import Model
+from seqrec_dist.models.model import Model
 from seqrec_dist.training.checkpoints.store import MARKER, Store
 from seqrec_dist.training.checkpoints.table import load_table, save_table
 from seqrec_dist.training.optim.engine import TAG
@@ -28,20 +28,23 @@ def _name(kind: str, step: int) -> str:
 
 
 def has_checkpoint(root: Location) -> bool:
-    """Whether one was committed, intact or not."""
+    """Whether a checkpoint was committed, intact or not."""
     return any(child.name.startswith("step-") and (child / MARKER).is_file() for child in root.children())
 
 
 class Checkpoints:
     def __init__(self, store: Store, learner: Learner, settings: CheckpointSettings, group: Group) -> None:
-        self._store, self._learner, self._settings, self._group = store, learner, settings, group
+        self._store = store
+        self._learner = learner
+        self._settings = settings
+        self._group = group
         self._saved_step, self._saved_at = 0, time.monotonic()
 
     def scheduled(self, step: int) -> bool:
         return bool(self._settings.every_steps and step % self._settings.every_steps == 0)
 
     def due(self) -> bool:
-        """This worker's view. Only the leader reads the clock, and it waits for uploads to end."""
+        """Whether it is time to save. Only the leader says so, and not while an upload is under way."""
         interval = self._settings.every_seconds or min(max(50 * self._store.seconds, 10), 900)
         return self._store.idle() and self._group.leads and time.monotonic() - self._saved_at >= interval
 
@@ -52,9 +55,9 @@ class Checkpoints:
 
         def write(folder: Path) -> None:
             learner.engine.save(folder)
-            save_table(learner.table_state, learner.table, folder / "table")
+            save_table(learner.table, folder / "table")
             if learner.average and self._group.leads:
-                write_tensors(Location.parse(folder / _AVERAGE), learner.average.dense)
+                write_tensors(Location.parse(folder / _AVERAGE), learner.average.weights)
 
         content = {
             "workers": self._group.size,
@@ -81,12 +84,12 @@ class Checkpoints:
         self._group.total(0)  # the leader commits last
 
     def _steps(self, kind: str) -> list[int]:
-        """Newest first."""
+        """The steps of the folders of this kind, newest first."""
         found = (re.fullmatch(rf"{kind}-(\d+)", child.name) for child in self._store.root.children())
         return sorted((int(match[1]) for match in found if match), reverse=True)
 
     def _prune(self, newest: int) -> None:
-        """Folders after `newest` are still being written."""
+        """Removes all but the last few checkpoints and their best models. Those after `newest` are being written."""
         steps, bests = ([step for step in self._steps(kind) if step <= newest] for kind in ("step", "best"))
         markers = [(step, self._store.marker(_name("step", step))) for step in steps]
         kept = {step: marker for step, marker in markers if marker}
@@ -146,10 +149,10 @@ class Checkpoints:
                 file.copy_to(Location.parse(scratch / TAG / file.name))
         learner.engine.load(Path(folder.path) if folder.is_local else scratch, marker["workers"], scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-        load_table(learner.table_state, learner.table, folder / "table")
+        load_table(learner.table, folder / "table")
         if learner.average:
             for key, weight in read_tensors(folder / _AVERAGE).items():
-                learner.average.dense[key].copy_(weight)
+                learner.average.weights[key].copy_(weight)
         for key, value in marker["scalars"].items():
             learner.scalars[key].fill_(value)
         return Progress.from_json(marker["progress"])

@@ -1,10 +1,11 @@
-"""The table and its moments through `torch.distributed.checkpoint`, a chunk at a time.
+"""The table's blocks through `torch.distributed.checkpoint`.
 
-The default planners make one item of a whole shard, and loading an item copies it. Chunks bound that copy.
+The default planners make one item of a whole shard, and loading an item copies it. Blocks bound that copy.
 """
 
 import io
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,67 +23,68 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.tables.sharded import ShardedTable
 
 
-def save_table(state: dict[str, Tensor], table: ShardedTable, folder: Path) -> None:
-    """`state` holds matrices with a row for each of the shard's. Each worker writes to its own local `folder`."""
-    # The writer keeps every tensor of a file in memory until the file is closed, hence a file per chunk.
+def save_table(table: ShardedTable, folder: Path) -> None:
+    """Each worker writes its shard's blocks to its own local `folder`."""
+    # The writer keeps every tensor of a file in memory until the file is closed, hence a file per block.
     writer = dcp.FileSystemWriter(folder, single_file_per_rank=False, sync_files=False)
-    dcp.save(state, storage_writer=writer, planner=_SavePlanner(table), process_group=table.group.host)
+    dcp.save({}, storage_writer=writer, planner=_SavePlanner(table), process_group=table.group.host)
 
 
-def load_table(state: dict[str, Tensor], table: ShardedTable, folder: Location) -> None:
-    """Fills `state` in place, reading only the chunks that overlap this shard."""
+def load_table(table: ShardedTable, folder: Location) -> None:
+    """Fills this worker's shard, reading only the stored blocks that overlap it."""
     reader = dcp.FileSystemReader(folder.name)
     reader.fs = _Files(folder)
-    dcp.load(state, storage_reader=reader, planner=_LoadPlanner(table), process_group=table.group.host)
+    dcp.load({}, storage_reader=reader, planner=_LoadPlanner(table), process_group=table.group.host)
 
 
-def _chunk(rows: range, width: int) -> ChunkStorageMetadata:
-    return ChunkStorageMetadata(torch.Size([rows.start, 0]), torch.Size([len(rows), width]))
+def _chunks(table: ShardedTable) -> dict[MetadataIndex, Tensor]:
+    """Each tensor of each block, by its name and its place in the whole table."""
+    return {
+        MetadataIndex(name, [block.items.start, 0]): tensor
+        for block in table.blocks()
+        for name, tensor in block.state.items()
+    }
+
+
+def _place(index: MetadataIndex, tensor: Tensor) -> ChunkStorageMetadata:
+    assert index.offset is not None
+    return ChunkStorageMetadata(index.offset, tensor.shape)
 
 
 class _SavePlanner(dcp.DefaultSavePlanner):
     def __init__(self, table: ShardedTable) -> None:
         super().__init__(flatten_state_dict=False)
-        self._table = table
+        self._chunks = _chunks(table)
+        self._num_items = table.num_items
 
     def create_local_plan(self) -> dcp.SavePlan:
-        return dcp.SavePlan(
-            [
-                dcp.WriteItem(
-                    MetadataIndex(name, chunk.offsets),
-                    WriteItemType.SHARD,
-                    tensor_data=TensorWriteData(
-                        chunk, TensorProperties(tensor.dtype), torch.Size([self._table.catalog, tensor.shape[1]])
-                    ),
-                )
-                for name, tensor in self.state_dict.items()
-                for chunk in (_chunk(rows, tensor.shape[1]) for rows in self._table.chunks())
-            ]
-        )
+        items = []
+        for index, tensor in self._chunks.items():
+            whole = torch.Size([self._num_items, tensor.shape[1]])
+            data = TensorWriteData(_place(index, tensor), TensorProperties(tensor.dtype), whole)
+            items.append(dcp.WriteItem(index, WriteItemType.SHARD, tensor_data=data))
+        return dcp.SavePlan(items)
 
     def resolve_data(self, write_item: dcp.WriteItem) -> Any:
-        assert write_item.tensor_data is not None
-        start, rows = write_item.tensor_data.chunk.offsets[0], write_item.tensor_data.chunk.sizes[0]
-        return self.state_dict[write_item.index.fqn][self._table.local(range(start, start + rows))]
+        return self._chunks[write_item.index]
 
 
 class _LoadPlanner(dcp.DefaultLoadPlanner):
     def __init__(self, table: ShardedTable) -> None:
         super().__init__(flatten_state_dict=False)
-        self._rows = table.rows
+        self._chunks = _chunks(table)
 
     def create_local_plan(self) -> dcp.LoadPlan:
         assert self.metadata is not None
         stored: dict[str, Any] = self.metadata.state_dict_metadata
-        reads = (
-            create_read_items_for_chunk_list(name, stored[name], [_chunk(self._rows, tensor.shape[1])])
-            for name, tensor in self.state_dict.items()
-            if self._rows
-        )
+        places = defaultdict(list)
+        for index, tensor in self._chunks.items():
+            places[index.fqn].append(_place(index, tensor))
+        reads = (create_read_items_for_chunk_list(name, stored[name], wanted) for name, wanted in places.items())
         return dcp.LoadPlan([item for items in reads for item in items])
 
     def lookup_tensor(self, index: MetadataIndex) -> Any:
-        return self.state_dict[index.fqn]
+        return self._chunks[index]
 
 
 class _Files(FileSystem):

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from seqrec_dist.distributed.group import Group
+from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.objective import Objective
-from seqrec_dist.ops.compiling import compile_step
-from seqrec_dist.ops.packing import MicroBatch
-from seqrec_dist.tables.optimizers import StepDecision
+from seqrec_dist.ops.adam import StepDecision
+from seqrec_dist.ops.device import deepspeed_environment
 from seqrec_dist.training.optim.dense_adam import DenseAdam
 from seqrec_dist.training.settings import TrainSettings
 
@@ -26,7 +26,7 @@ TAG = "deepspeed"
 
 def _import_deepspeed(device: torch.device) -> Any:
     """DeepSpeed settles on its device when it is first imported, so it waits until the worker knows its own."""
-    os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(device.index or 0))
+    os.environ.update(deepspeed_environment(device))
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")  # ZeRO's calls
     import deepspeed
@@ -37,26 +37,33 @@ def _import_deepspeed(device: torch.device) -> Any:
 
 
 class Engine:
-    """DeepSpeed sees fp32 weights and a plain loss. Its own loss scaler and clipping cannot see the table's
-    gradients, so `step` hands both decisions to the caller.
+    """Trains an objective's dense weights, of which DeepSpeed sees fp32 values and a plain loss.
+
+    DeepSpeed's own loss scaler and clipping cannot see the table's gradients, so `step` leaves both to the caller.
     """
 
     def __init__(self, objective: Objective, train: TrainSettings, group: Group) -> None:
         self._deepspeed = _import_deepspeed(group.device)
-        self._group, self._stage = group, train.zero_stage
+        self._group = group
+        self._stage = train.zero_stage
+        if not any(parameter.requires_grad for parameter in objective.parameters()):
+            # The table alone learns. An engine needs a weight all the same, and ZeRO would need one that is used.
+            objective.unused = torch.nn.Parameter(torch.zeros(1))
+            self._stage = 0
         self._objective = objective.to(group.device).train()
         if train.compile:
-            compile_step(objective, group.device)
-        self._adam = DenseAdam(
-            objective.parameters(), train.lr, (train.beta1, train.beta2), train.eps, train.weight_decay, fused=True
-        )
+            objective.use_compiled_graphs(group.device)
+        saved = objective.model.state_dict().keys()
+        self._buffer_names = [name for name, _ in objective.model.named_buffers() if name in saved]
+        trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+        self._adam = DenseAdam(trained, train.lr, (train.beta1, train.beta2), train.eps, train.weight_decay, fused=True)
         bucket = min(sum(p.numel() for p in objective.parameters()) + 1024, 50_000_000)  # the default takes 2 GB
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only feeds DeepSpeed's own statistics
             "gradient_accumulation_steps": train.accumulation,
             "gradient_clipping": 0.0,
             "zero_optimization": {
-                "stage": train.zero_stage,
+                "stage": self._stage,
                 "reduce_bucket_size": bucket,
                 "sub_group_size": 2**62,  # one call of the optimizer per step
             },
@@ -64,30 +71,33 @@ class Engine:
             "timers": {"throughput": {"enabled": False}},
         }
         self._engine = self._deepspeed.initialize(model=objective, optimizer=self._adam, config=config)[0]
-        self._engine.enable_backward_allreduce = group.size > 1 or train.zero_stage > 0
+        self._engine.enable_backward_allreduce = group.size > 1 or self._stage > 0
         self._engine.zero_grad = self._adam.zero_grad  # its own walks all modules in each step
 
-    def backward(self, weight: Tensor | float, rows: Tensor, part: MicroBatch, shard: Tensor | None) -> Tensor:
-        """Adds the gradients of `weight` times the part's loss, and returns the loss. Dense ones are averaged."""
-        loss: Tensor = self._engine(rows, part, shard)
+    def backward(self, weight: Tensor | float, rows: Tensor, batch: MicroBatch, shard: Tensor | None) -> Tensor:
+        """Adds the gradients of `weight` times the batch's loss, and returns the loss. Dense ones are averaged."""
+        loss: Tensor = self._engine(rows, batch, shard)
         self._engine.backward(loss * weight, scale_wrt_gas=False)
         if not self._engine.is_gradient_accumulation_boundary():
             self._engine.step()  # only counts the pass
         return loss.detach()
 
     def step(self, lr: float, decide_step: Callable[[Tensor], StepDecision] | None) -> StepDecision | None:
-        """Updates the dense weights as `decide_step` rules, given this worker's part of their squared gradient norm."""
+        """Updates the dense weights as `decide_step` says, given this worker's share of their squared gradient norm."""
         decisions: list[StepDecision | None] = []
 
-        def ruling(gradients: list[Tensor]) -> tuple[float, StepDecision | None]:
+        def plan_step(gradients: list[Tensor]) -> tuple[float, StepDecision | None]:
             decisions.append(None)
             if decide_step:
                 square = torch.nn.utils.get_total_norm(gradients, foreach=True).square()
                 decisions[0] = decide_step(square if self._stage else square / self._group.size)
             return lr, decisions[0]
 
-        self._adam.ruling = ruling
+        self._adam.plan_step = plan_step
         self._engine.step()
+        # As under PyTorch's DDP, one worker's buffers become everyone's. The last worker is never without a lane.
+        for name in self._buffer_names:
+            self._group.broadcast(self._objective.model.get_buffer(name))
         if decisions:
             return decisions[0]
         # ZeRO skips the optimizer by itself, on every worker, when a dense gradient is not finite.
@@ -95,13 +105,21 @@ class Engine:
         return StepDecision(one, overflow=one)
 
     def is_finite(self) -> bool:
-        """Whether the dense weights are. ZeRO checks their gradients by itself."""
+        """Whether the dense weights are finite. ZeRO checks their gradients by itself."""
         return bool(self._stage or torch.nn.utils.get_total_norm(self._objective.parameters(), foreach=True).isfinite())
 
     def weights(self) -> dict[str, Tensor]:
-        """The model's whole dense weights. All workers call this together."""
+        """The model's trained dense weights, whole. All workers call this together."""
         gather = self._deepspeed.utils.safe_get_full_fp32_param if self._stage == 3 else Tensor.detach
-        return {name: gather(parameter) for name, parameter in self._objective.model.named_parameters()}
+        return {name: gather(w) for name, w in self._objective.model.named_parameters() if w.requires_grad}
+
+    def untrained_state(self) -> dict[str, Tensor]:
+        """The buffers and frozen weights that a user's encoder may have. All workers call this together."""
+        model = self._objective.model
+        frozen = {name: weight for name, weight in model.named_parameters() if not weight.requires_grad}
+        with self._deepspeed.zero.GatheredParameters(list(frozen.values()), enabled=self._stage == 3):
+            state = {name: weight.detach().clone() for name, weight in frozen.items()}
+        return state | {name: model.get_buffer(name) for name in self._buffer_names}
 
     def save(self, folder: Path) -> None:
         (folder / TAG).mkdir(parents=True, exist_ok=True)

@@ -3,33 +3,31 @@
 import torch
 from torch import Tensor
 
+from seqrec_dist.ops.device import gains_from_bf16
 from seqrec_dist.training.settings import WorkerSettings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 FIRST_LOSS_SCALE = 2.0**14
 _STEPS_TO_DOUBLE_SCALE = 1000
-# From this many multiplications per target on, a CPU gains more from bf16 than the conversions cost.
-_WORTH_BF16 = 2**18
 
 
-def resolve_precision(settings: WorkerSettings, catalog: int, device: torch.device) -> str:
+def resolve_precision(settings: WorkerSettings, num_items: int, device: torch.device) -> str:
+    """`train.precision`, with `auto` decided for this device."""
     model, loss = settings.model, settings.loss
     if settings.train.precision != "auto":
         return settings.train.precision
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    shared = (
-        catalog if loss.whole_catalog else 0 if loss.sampling == "per_position" else min(loss.negatives or 0, catalog)
-    )
-    large = model.dim * (shared + model.layers * model.dim * (3 + 2 * model.feed_forward)) >= _WORTH_BF16
-    return "bf16" if large and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    shared_negatives = 0 if loss.sampling == "per_position" else min(loss.negatives or 0, num_items)
+    scored = num_items if loss.whole_catalog else shared_negatives
+    multiplications = model.dim * (scored + model.layers * model.dim * (3 + 2 * model.feed_forward))
+    return "bf16" if gains_from_bf16(device, multiplications) else "fp32"
 
 
 class LossScale:
-    """Device scalars, so that a step never waits to read them."""
+    """The factor on the loss in fp16. It is kept on the device, so that a step never waits to read it."""
 
     def __init__(self, device: torch.device) -> None:
-        self.value, self._steps = torch.tensor(FIRST_LOSS_SCALE, device=device), torch.zeros((), device=device)
+        self.value = torch.tensor(FIRST_LOSS_SCALE, device=device)
+        self._steps = torch.zeros((), device=device)
         self.scalars = {"loss_scale": self.value, "steps_at_scale": self._steps}
 
     def update(self, overflow: Tensor) -> None:

@@ -1,0 +1,74 @@
+"""Checks on a small batch that a user's encoder keeps its contract, before any training is spent on it."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from seqrec_dist.errors import UserError
+from seqrec_dist.models.custom import CustomModel
+from seqrec_dist.models.model import build_model
+from seqrec_dist.models.settings import ModelSettings
+
+_HISTORIES, _LONGEST = 3, 24
+# An output may move by this share of the largest through rounding, as in a convolution by FFT.
+_ROUNDING = 1e-4
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+
+@torch.no_grad()
+def check_encoder(settings: ModelSettings) -> None:
+    """Refuses a user's encoder that gives the wrong shape, or whose output depends on a later event or another row."""
+    model = build_model(settings)
+    assert isinstance(model, CustomModel)
+    network = model.encoder.network
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        for parameter in network.parameters():
+            if parameter.is_floating_point() and not parameter.any():  # a gate that starts closed would hide a leak
+                parameter.normal_(std=0.1)
+        x, other = torch.randn(2, _HISTORIES, min(settings.max_len, _LONGEST), settings.dim)
+        for training in (False, True):
+            for module in network.train(training).modules():
+                if isinstance(module, _BATCH_NORMS):  # their statistics span the batch in training, and only there
+                    module.eval()
+            _check_dependencies(settings.name, network, x, other)
+
+
+def _check_dependencies(name: str, network: nn.Module, x: Tensor, other: Tensor) -> None:
+    """Replaces parts of `x` by those of `other`, and looks at the outputs that must not notice."""
+    state, length = copy.deepcopy(network.state_dict()), x.shape[1]
+
+    def output(histories: Tensor) -> Tensor:
+        network.load_state_dict(state)  # a call may change buffers
+        torch.default_generator.manual_seed(1)  # the same dropout each time
+        return _checked_output(name, network, histories)
+
+    expected = output(x)
+    tolerance = _ROUNDING * float(expected.abs().max())
+    if (output(torch.cat([other[:1], x[1:-1], other[-1:]])) - expected)[1:-1].abs().max() > tolerance:
+        raise UserError(
+            f"model.name={name} mixes users: one history's output changes with another history. Its input is "
+            "[histories, length, dim], so torch's RNNs and attention need batch_first=True."
+        )
+    for kept in range(1, length):
+        if (output(torch.cat([x[:, :kept], other[:, kept:]], 1)) - expected)[:, :kept].abs().max() > tolerance:
+            raise UserError(
+                f"model.name={name} reads the future: its output for a history's first {kept} event(s) changes with "
+                "later events, which are its targets. Use a causal mask, a one-way RNN, or padding on the left."
+            )
+
+
+def _checked_output(name: str, network: nn.Module, x: Tensor) -> Tensor:
+    try:
+        output = network(x.clone(), torch.ones(x.shape[:2], dtype=torch.bool))
+    except Exception as error:
+        raise UserError(
+            f"model.name={name} fails in forward(x, mask) for x of shape {list(x.shape)}: {error!r}"
+        ) from error
+    if not isinstance(output, Tensor) or output.shape != x.shape:
+        found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise UserError(f"model.name={name} must return a tensor of its input's shape, {list(x.shape)}, not {found}.")
+    if not output.isfinite().all():
+        raise UserError(f"model.name={name} returns NaN or infinite values for ordinary input.")
+    return output.clone()

@@ -1,0 +1,145 @@
+"""Each fast form against the plain twin that defines it. Attention and the compiled step have files of their own."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import seqrec_dist
+from seqrec_dist.distributed.group import CPU
+from seqrec_dist.ops import linear, pointwise
+from seqrec_dist.ops.adam import StepDecision, fused_adam, lerp_all_
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.rows import put_rows, zero_table
+from seqrec_dist.ops.selection import highest
+from seqrec_dist.ops.towers import TowerLinear, TowerNorm
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def with_gradients(function, *inputs):
+    output = function(*inputs)
+    return output, *torch.autograd.grad(output, inputs, torch.cos(output.detach()))
+
+
+class Operators(TorchDispatchMode):
+    """Keeps the names of the operators that ran."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.names.append(str(operator))
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN to run")
+@pytest.mark.parametrize("shape", [(700, 50, 150), (700, 150, 50)])
+def test_onednns_linear_and_its_gradients_equal_pytorchs(shape, monkeypatch):
+    monkeypatch.setattr(linear, "USE_ONEDNN", True)  # it runs on any CPU, and is chosen only where it is faster
+    rows, inputs, outputs = shape
+    strided = torch.randn(rows, inputs + 1)[:, 1:], torch.randn(outputs, inputs + 1)[:, 1:], torch.randn(outputs)
+    tensors = [(tensor / 4).requires_grad_() for tensor in strided]
+    with Operators() as ran:
+        got, product = with_gradients(linear.linear, *tensors), linear.inner(*strided[:2])
+    assert ran.names.count("mkldnn._linear_pointwise.default") == 4
+    torch.testing.assert_close(got, with_gradients(F.linear, *tensors), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(product, strided[0] @ strided[1].T, atol=1e-4, rtol=1e-4)
+
+
+def test_towers_equal_a_linear_map_and_a_norm_for_each():
+    x, layer, norm = torch.randn(7, 2, 3), TowerLinear(3, 4, towers=2, maps=3), TowerNorm(3, towers=2)
+    for parameter in (layer.bias, norm.weight, norm.bias):
+        torch.nn.init.normal_(parameter)
+    weight, bias = layer.weight.view(3, 2, 4, 3), layer.bias.view(3, 2, 4)
+    mapped = [F.linear(x[:, tower], weight[map_, tower], bias[map_, tower]) for map_ in range(3) for tower in range(2)]
+    torch.testing.assert_close(layer(x.flatten(1)), torch.cat(mapped, 1))
+    each = zip(x.unbind(1), norm.weight.chunk(2), norm.bias.chunk(2), strict=True)
+    torch.testing.assert_close(norm(x.flatten(1)), torch.cat([F.layer_norm(t, [3], w, b, 1e-8) for t, w, b in each], 1))
+
+
+def test_elu_and_its_gradient_equal_pytorchs():
+    x = torch.linspace(-120, 120, 4801, requires_grad=True)
+    with Operators() as ran:
+        got = with_gradients(pointwise.elu, x)
+    assert "aten.elu.default" not in ran.names
+    torch.testing.assert_close(got, with_gradients(F.elu, x), atol=1e-6, rtol=0)
+
+
+def test_exp_normalize_and_counting_equal_pytorchs():
+    x = torch.randn(9, 40, requires_grad=True)
+    torch.testing.assert_close(pointwise.exp_(5 * x.detach()), torch.exp(5 * x.detach()), atol=0, rtol=1e-5)
+    got, expected = (with_gradients(f, x) for f in (lambda v: pointwise.normalize(v, 3), lambda v: 3 * F.normalize(v)))
+    torch.testing.assert_close(got, expected)
+    assert pointwise.normalize(torch.zeros(1, 4)).tolist() == [[0] * 4]
+    scores = x.detach().clone().index_fill_(1, torch.tensor([3]), torch.nan)
+    below = (scores < scores[:, :1]).sum(1).tolist()
+    for overwrite in (False, True):
+        assert pointwise.count_below(scores, scores[:, :1].clone(), overwrite).tolist() == below
+
+
+@given(st.integers(1, 3000), st.integers(1, 12))
+def test_the_highest_scores_equal_topk(columns, k):
+    scores = torch.randperm(3 * columns, generator=torch.Generator().manual_seed(k)).view(3, -1).float()
+    torch.testing.assert_close(highest(scores, k), tuple(scores.topk(min(k, columns))), atol=0, rtol=0)
+
+
+def test_a_table_starts_at_zero_and_takes_rows_as_indexing_does():
+    table, expected = zero_table(9, 5, CPU), torch.zeros(9, 5)
+    index, rows = torch.tensor([7, 0, 3]), torch.randn(3, 5)
+    put_rows(table, index, rows)
+    expected[index] = rows
+    assert torch.equal(table, expected)
+
+
+@pytest.mark.parametrize(("kind", "penalty"), [(torch.optim.Adam, "l2"), (torch.optim.AdamW, "decay")])
+def test_fused_adam_equals_pytorchs_optimizers_and_follows_a_decision(kind, penalty):
+    ours, exp_avg, exp_avg_sq = torch.randn(6, 3), torch.zeros(6, 3), torch.zeros(6, 3)
+    theirs = ours.clone().requires_grad_()
+    optimizer = kind([theirs], 0.1, (0.8, 0.9), eps=0.5, weight_decay=0.3, foreach=False)
+    for step in range(1, 4):
+        theirs.grad = torch.randn(6, 3)
+        for overflow in (1.0, 0.0):
+            decision = StepDecision(torch.tensor(8.0), torch.tensor(overflow))
+            tensors = [ours], [8 * theirs.grad], [exp_avg], [exp_avg_sq]
+            fused_adam(*tensors, torch.tensor(float(step)), 0.1, (0.8, 0.9), 0.5, decision, **{penalty: 0.3})
+        optimizer.step()
+    torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_lerping_many_tensors_equals_lerping_each():
+    tensors, ends = [torch.randn(3), torch.randn(2, 2)], [torch.randn(3), torch.randn(2, 2)]
+    expected = [tensor.lerp(end, 0.3) for tensor, end in zip(tensors, ends, strict=True)]
+    lerp_all_(tensors, ends, 0.3)
+    torch.testing.assert_close(tensors, expected)
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.5])
+def test_dropout_draws_as_pytorchs_does_and_replays(rate):
+    dropout, ones = Dropout(rate), torch.ones(100_003)
+    dropout.seed(5, CPU)
+    first, second, plain = dropout(ones), dropout(ones), F.dropout(ones, rate)
+    torch.testing.assert_close(first.unique(), plain.unique())
+    assert float((first == 0).float().mean()) == pytest.approx(float((plain == 0).float().mean()), abs=0.01)
+    assert float(first.mean()) == pytest.approx(1, abs=0.015)
+    dropout.seed(5, CPU)
+    assert torch.equal(dropout(torch.ones(300_000))[:100_003], first), "whatever sizes came before"
+    assert not torch.equal(first, second)
+
+
+def test_only_ops_knows_the_kind_of_device_or_calls_torchs_private_names():
+    pattern = r"\.is_(cuda|cpu)\b|device\.type *([!=]=|\]|in\b)|torch\.(cuda|cpu|backends|ops)\b|torch[.\w]*\._[a-zA-Z]"
+    package = Path(seqrec_dist.__file__).parent
+    found = {
+        file.relative_to(package).parts[0] for file in package.rglob("*.py") if re.search(pattern, file.read_text())
+    }
+    assert found == {"ops"}
