@@ -1,4 +1,4 @@
-"""This project beside RePlay and RecTools: the same data, model, batch size and cores, taking turns."""
+"""This project beside RePlay and RecTools: the same data, model, batch size and cores, in alternating rounds."""
 
 import sys
 import time

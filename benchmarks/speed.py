@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("ml_1m")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2], help="for the races with the peers")
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each contestant takes")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each contestant runs")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
         scratch, logs = Path(folder), {"games": options.games, "ml-1m": options.ml_1m}

@@ -1,5 +1,5 @@
 # One image for the head, the workers and job submitters. Build it from the top of the checkout:
-#   docker build -f cluster/Dockerfile -t REGISTRY/seqrec-dist:0.1.0 .
+#   docker build -f cluster/Dockerfile -t REGISTRY/seqrec-dist:0.2.0 .
 # PyTorch's wheel brings its own CUDA libraries, so a node needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/seqrec-dist:0.1.0
+  image: REGISTRY/seqrec-dist:0.2.0
   container_name: seqrec
   run_options: ["--ulimit nofile=65536:65536"]
 

@@ -25,7 +25,7 @@ spec:
         serviceAccountName: seqrec
         containers:
           - name: head
-            image: REGISTRY/seqrec-dist:0.1.0
+            image: REGISTRY/seqrec-dist:0.2.0
             resources:
               requests: {cpu: "4", memory: 16Gi}
               limits: {memory: 16Gi}
@@ -43,7 +43,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: worker
-              image: REGISTRY/seqrec-dist:0.1.0
+              image: REGISTRY/seqrec-dist:0.2.0
               resources:
                 requests: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}
                 limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}

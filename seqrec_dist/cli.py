@@ -21,7 +21,7 @@ TRAINING = ("data", "run", "model", "loss", "train", "checkpoint", "eval", "clus
 _OF_A_RUN = {
     "run.dir": "The run whose model is used (path or URI). Required.",
     "data.path": "Other histories than the run's: a raw log (file, folder, glob or URI) or a prepared dataset.",
-    "cluster.workers": "Number of workers, which share the table. Default: one per GPU in reach, else one.",
+    "cluster.workers": "Number of workers, which share the table. Default: one per GPU, else one.",
     "eval.exclude_seen": "Whether a user's earlier items are ruled out.",
     "trust_code": "Whether to import the encoder that a saved model names by import path. Importing runs its code.",
 }

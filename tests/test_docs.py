@@ -7,19 +7,38 @@ from pathlib import Path
 import pandas as pd
 
 import seqrec_dist
+from tests.support import metrics_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_the_tutorials_commands_run(tmp_path):
-    commands = re.findall(r"```sh\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def run_commands(page, folder):
+    """Runs a page's shell blocks, and returns what they printed."""
+    commands = blocks(page, "sh")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(
-        ["sh", "-ec", "".join(commands)], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        ["sh", "-ec", "".join(commands)], cwd=folder, env=environment, capture_output=True, text=True, check=False
     )
     assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_the_example_of_adding_a_model_runs_and_learns(tmp_path):
+    (tmp_path / "my_model.py").write_text(blocks("extending.md", "python")[0])
+    run_commands("extending.md", tmp_path)
+    assert len(pd.read_csv(tmp_path / "lists.csv")) == 10 * 2000
+    metrics = metrics_of(tmp_path / "lstm")
+    assert metrics["test"]["full"]["ndcg@10"] > 10 * metrics["baselines"]["popularity"]["full"]["ndcg@10"]
+
+
+def test_the_tutorials_commands_run(tmp_path):
+    printed = run_commands("tutorial.md", tmp_path)
     assert len(pd.read_csv(tmp_path / "lists.csv")) == 5 * 1000
-    assert str(seqrec_dist.load(tmp_path / "first").recommend([["17", "42"]], k=3)) in done.stdout
+    assert str(seqrec_dist.load(tmp_path / "first").recommend([["17", "42"]], k=3)) in printed
     assert list(tmp_path.glob("second/refit-*/model/model.json"))
 
 

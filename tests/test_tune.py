@@ -1,6 +1,9 @@
 import json
 import signal
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -8,8 +11,9 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.train import train
 from seqrec_dist.tune import tune
 from seqrec_dist.tuning.space import points
+from tests import custom
 from tests.launch.test_ray import running
-from tests.support import TINY, command, previewed, run_command, wait_until
+from tests.support import TINY, command, metrics_of, previewed, run_command, wait_until
 
 
 def space_points(*arguments):
@@ -81,3 +85,22 @@ def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_re
     assert not list(tmp_path.glob("trials/*/metrics.json")), "no trial looks at the test split"
     run = train(str(tmp_path / "best.yaml"), f"run.dir={tmp_path / 'final'}")
     assert run.metrics["valid"]["full"]["ndcg@10"] == pytest.approx(best["value"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_search_over_a_users_encoder_and_its_options_ends_in_a_recipe_that_train_takes(small_log, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/mine.py").write_text(Path(custom.__file__).read_text())
+    script = "import sys; sys.path.append('code'); from seqrec_dist.tune import tune; tune(*sys.argv[1:])"
+    script += "; from seqrec_dist.train import train; train('search/best.yaml', 'run.dir=final')"
+    arguments = [f"data.path={small_log}", "run.dir=search", *TINY, "loss.name=mine:hinge", "cluster.workers=1"]
+    # Each of the two models ignores a setting that the other reads.
+    arguments += [
+        "model.gated=true",
+        "tune.space.model.options.depth=[2]",
+        "tune.space.model.name=[mine:Recurrent,sasrec]",
+    ]
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, check=True)
+    best, other = json.loads((tmp_path / "search/search.json").read_text())["trials"]
+    assert best["value"] >= other["value"] > 0
+    assert metrics_of(tmp_path / "final")["valid"]["full"]["ndcg@10"] == pytest.approx(best["value"], abs=1e-3)

@@ -11,9 +11,8 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -30,25 +29,35 @@ class Lease:
     file: Location
 
     def confirm(self) -> None:
-        """Called before each write, so that the workers of a job that was taken for dead do no harm."""
+        """Stops a job that has lost its lease. It comes before each write, so one taken for dead does no harm."""
         if not self.file.is_file():
             raise UserError(f"Another job has taken over {self.file.parent.parent}, so this one stops.")
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """The content of a lease's file: the job's process, when that `started`, and its latest heart `beat`."""
+
+    host: str
+    processes: str
+    pid: int
+    started: float = 0.0
+    beat: float = 0.0
 
 
 @contextmanager
 def hold_lease(folder: Location, say: Callable[[str], None]) -> Iterator[Lease]:
     lease = Lease(folder / f"{uuid.uuid4().hex}.json")
-    holder = {"host": socket.gethostname(), "processes": _process_space(), "pid": os.getpid()}
-    holder["started"] = _start_time(psutil.Process())
+    holder = _Holder(socket.gethostname(), _process_space(), os.getpid(), _start_time(psutil.Process()))
     done = threading.Event()
 
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):  # a missed beat is harmless, and training reports storage that stays broken
                 if lease.file.is_file():
-                    lease.file.write_json(holder | {"beat": time.time()})
+                    lease.file.write_json(asdict(replace(holder, beat=time.time())))
 
-    lease.file.write_json(holder)
+    lease.file.write_json(asdict(holder))
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
@@ -66,45 +75,49 @@ def hold_lease(folder: Location, say: Callable[[str], None]) -> Iterator[Lease]:
 def _outlive(file: Location, say: Callable[[str], None]) -> None:
     """Removes another job's lease if that job is dead, and refuses to go on if it lives."""
     if holder := _read(file):
-        if holder["processes"] == _process_space():
+        if holder.processes == _process_space():
             alive = _runs_here(holder)
         else:
-            say(f"A job on {holder['host']} held this run. Watching up to {SILENCE_SECONDS:.0f} s to see if it lives.")
-            deadline, latest = time.monotonic() + SILENCE_SECONDS, holder
+            say(f"A job on {holder.host} held this run. Watching up to {SILENCE_SECONDS:.0f} s to see if it lives.")
+            deadline = time.monotonic() + SILENCE_SECONDS
+            latest: _Holder | None = holder
             while latest == holder and time.monotonic() < deadline:
                 time.sleep(HEARTBEAT_SECONDS / 6)
                 latest = _read(file)
             alive = bool(latest) and latest != holder
         if alive:
             raise UserError(
-                f"Another job (process {holder['pid']} on {holder['host']}) is training in {file.parent.parent}. "
+                f"Another job (process {holder.pid} on {holder.host}) is training in {file.parent.parent}. "
                 "Stop it, or choose another run.dir."
             )
     file.remove()
 
 
-def _read(file: Location) -> dict[str, Any]:
+def _read(file: Location) -> _Holder | None:
     try:
-        return dict(file.read_json())
+        return _Holder(**file.read_json())
     except (FileNotFoundError, json.JSONDecodeError):
-        return {}
+        return None
 
 
-def _runs_here(holder: dict[str, Any]) -> bool:
+def _runs_here(holder: _Holder) -> bool:
     try:
-        process = psutil.Process(holder["pid"])
+        process = psutil.Process(holder.pid)
         # The start time tells the job from a later process that was given its id.
-        return bool(abs(_start_time(process) - holder["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE)
+        return bool(abs(_start_time(process) - holder.started) < 2 and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return False
 
 
 def _start_time(process: psutil.Process) -> float:
-    """Since boot, so that setting the clock does not change it."""
+    """When a process started, in seconds since boot, so that setting the clock does not change it."""
     return float(process.create_time() - psutil.boot_time())
 
 
 def _process_space() -> str:
-    """Equal for two processes only if each can look up the other's id. Containers may share a host name."""
+    """A name for the processes that this one can see.
+
+    Equal for two processes only if each can look up the other's id. Containers may share a host name.
+    """
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
     return socket.gethostname() + (boot.read_text().strip() + os.readlink(namespace) if boot.exists() else "")

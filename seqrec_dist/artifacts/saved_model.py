@@ -25,7 +25,10 @@ class TableFile:
 
 @dataclass(frozen=True)
 class Origin:
-    """`dataset` is a fingerprint, and `train_until` the time of the last training event, in nanoseconds."""
+    """What a model was trained on.
+
+    `dataset` is a fingerprint, and `train_until` the time of the last training event, in nanoseconds.
+    """
 
     step: int
     dataset: str

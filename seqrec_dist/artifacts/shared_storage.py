@@ -8,7 +8,10 @@ from seqrec_dist.errors import UserError
 
 
 def require_files(files: dict[str, Location], group: Group) -> None:
-    """`files` has a file that the driver sees for each setting that names a place."""
+    """Refuses to go on unless every worker sees these files.
+
+    `files` has a file that the driver sees for each setting that names a place.
+    """
     problems = []
     for key, file in files.items():
         try:

@@ -20,7 +20,10 @@ from seqrec_dist.errors import UserError
 
 @dataclass(frozen=True)
 class Given:
-    """`arguments` are the `key=value` texts and the keywords. They win over the recipe."""
+    """A recipe and the arguments after it.
+
+    `arguments` are the `key=value` texts and the keywords. They win over the recipe.
+    """
 
     recipe: Recipe = field(default_factory=Recipe)
     arguments: Values = field(default_factory=dict)

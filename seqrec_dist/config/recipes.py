@@ -20,7 +20,10 @@ _SECTIONS_OF_A_RUN = {"data", "run", "checkpoint", "cluster", "tune"}
 
 @dataclass(frozen=True)
 class Recipe:
-    """`name` is set for a recipe that ships. `from_run` tells that a run wrote the values, and not the user."""
+    """The values of a YAML file.
+
+    `name` is set for a recipe that ships. `from_run` tells that a run wrote the values, and not the user.
+    """
 
     values: Values = field(default_factory=dict)
     name: str | None = None
@@ -32,7 +35,7 @@ def recipe_names() -> list[str]:
 
 
 def read_recipe(path_or_name: str) -> Recipe:
-    """A file wins over a shipped recipe of the same name."""
+    """Reads a recipe by path or by name. A file wins over a shipped recipe of the same name."""
     from seqrec_dist.core.storage import Location  # pyarrow is slow to import, and --help needs none of it
 
     file, name = Location.parse(path_or_name), None

@@ -30,7 +30,7 @@ def import_object(key: str, path: str) -> Any:
 
 
 def refuse_untrusted(key: str, name: str, trust_code: bool) -> None:
-    """For a `name` that was read from a run's files: importing it would run code that the files' author chose."""
+    """Refuses a saved import path unless the user trusts it, since importing runs code that its author chose."""
     if is_import_path(name) and not trust_code:
         raise UserError(
             f"This run was saved with {key}={name}, and importing that runs its code. If you trust the run, "

@@ -58,6 +58,6 @@ def option(default: Any, meaning: str, **limits: Any) -> Any:
 
 
 def values_before(section: Any) -> dict[str, Any]:
-    """For a dataclass of options: the values that differ from the defaults where a stored file lacks the setting."""
+    """The values of a settings dataclass that stand in for its defaults where a stored file lacks a setting."""
     options = {declared.name: declared.metadata.get("option") for declared in fields(section)}
     return {name: option.before for name, option in options.items() if option and option.before is not ...}

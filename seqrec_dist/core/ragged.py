@@ -47,7 +47,7 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Without times."""
+        """The lists of all `parts`, one after the other, without their times."""
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
 
@@ -86,7 +86,7 @@ class Ragged:
         return type(self)(self.values[index], offsets, None if self.times is None else self.times[index])
 
     def or_else(self, value: int) -> Self:
-        """With `value` in each list that is empty."""
+        """The same lists, with `value` in each one that is empty."""
         empty = self.offsets[:-1][self.lengths == 0]
         times = None if self.times is None else np.insert(self.times, empty, 0)
         return type(self)(np.insert(self.values, empty, value), offsets_of(np.maximum(self.lengths, 1)), times)

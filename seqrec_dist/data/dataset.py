@@ -58,7 +58,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
     def parts_of(self, split: Split | None) -> list[Part]:
-        """For no split, every user once: a time cut stores those who return after it a second time."""
+        """The files of a split's users. For no split, every user once: a time cut stores some a second time."""
         if split is None:
             return [part for part in self.parts if part.splits != ["test"]]
         return [part for part in self.parts if split in part.splits]

@@ -8,7 +8,10 @@ from seqrec_dist.core.ragged import ranges
 
 
 def synthetic_log(users: int = 2000, items: int = 400, mean_length: int = 14, seed: int = 0) -> pa.Table:
-    """Each item has three successors. A user moves to one of them, or one time in five to any item."""
+    """A log of random walks.
+
+    Each item has three successors. A user moves to one of them, or one time in five to any item.
+    """
     lengths = 3 + randomness.below(2 * mean_length - 5, randomness.derive_seed(seed, "lengths"), np.arange(users))
     successors = np.argsort(
         randomness.bits(randomness.derive_seed(seed, "graph"), np.arange(3 * items).reshape(3, items))

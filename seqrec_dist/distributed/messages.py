@@ -46,6 +46,6 @@ Event = Note | Tick | EpochEnd
 
 class Link(Protocol):
     def send(self, event: Event) -> None:
-        """Only the leading worker is heard."""
+        """Passes an event on to the driver. Only the leading worker is heard."""
 
     def stop_requested(self) -> bool: ...

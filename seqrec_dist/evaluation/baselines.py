@@ -37,7 +37,8 @@ class Counts:
     """
 
     def __init__(self, view: View, group: Group, transitions: tuple[Ints, Ints] | None = None) -> None:
-        self._group, self._owned = group, shard_range(view.catalog.size, group)
+        self._group = group
+        self._owned = shard_range(view.catalog.size, group)
         self._counts = view.catalog.train_counts(self._owned)
         self._sorted_counts = np.sort(self._counts)
         self._above_any_count = 1 + max(group.gather(int(self._counts.max(initial=0))))
@@ -64,7 +65,7 @@ class Counts:
         return ranks
 
     def _scores(self, lasts: Ints, items: Ints) -> Ints:
-        """-1 for items of other shards."""
+        """Each item's score after the `lasts` items, or -1 for items of other shards."""
         owned = (items >= self._owned.start) & (items < self._owned.stop)
         pairs = (lasts.astype(np.int64) << 32 | items)[owned]
         places = np.searchsorted(self._pairs, pairs)

@@ -41,7 +41,9 @@ def summarise(ranks: Ranks, cutoffs: list[int]) -> dict[str, Metrics]:
 
 @dataclass(frozen=True)
 class ModelRanker:
-    """Each worker encodes its own users, and all shards rank for all of them.
+    """Ranks a round's targets by a model's scores.
+
+    Each worker encodes its own users, and all shards rank for all of them.
 
     With `listed`, the items of each user's top `list_length` are added to it.
     """

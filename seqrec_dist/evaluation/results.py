@@ -20,7 +20,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Analyses:
-    """Of the test split. `intervals` has the ends of each metric's 95% interval, by protocol."""
+    """What the test ranks tell beyond their means. `intervals` has each metric's 95% interval, by protocol."""
 
     intervals: dict[str, dict[str, list[float]]]
     by_user_events: Cohorts
@@ -46,7 +46,9 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Assessment:
-    """`valid` and `test` are empty for a split without users, and without a test split there are no `analyses`.
+    """A model's metrics beside the baselines'.
+
+    `valid` and `test` are empty for a split without users, and without a test split there are no `analyses`.
 
     `comparison` is by protocol and metric. `step` is the one at which the model's weights stood.
     """

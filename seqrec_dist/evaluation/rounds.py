@@ -25,7 +25,9 @@ _KEPT_INDICES = 2**25
 
 @dataclass(frozen=True)
 class Round:
-    """`histories` are this worker's. The rest covers every worker's users, `sizes[w]` of them from worker `w`.
+    """Some users who are ranked together.
+
+    `histories` are this worker's. The rest covers every worker's users, `sizes[w]` of them from worker `w`.
 
     seen: the distinct items that may not be recommended. excluded: those and the target.
     missed: whether the target counts as a miss whatever its score. unknown: whether the catalog lacks it.
@@ -53,8 +55,11 @@ class Rounds:
         group: Group,
         times: bool = False,
     ) -> None:
-        self._view, self._reader = view, Reader(view.dataset, split, times)
-        self._split, self._exclude, self._group = split, bool(settings.exclude_seen), group
+        self._view = view
+        self._reader = Reader(view.dataset, split, times)
+        self._split = split
+        self._exclude = bool(settings.exclude_seen)
+        self._group = group
         self.protocols = list(dict.fromkeys(protocols))
         self._users = self._sample(settings.max_users)
         if split == "valid" and settings.valid_after and len(self._reader):
@@ -69,7 +74,10 @@ class Rounds:
         return len(self._users)
 
     def _sample(self, most: int | None) -> Ints:
-        """Users are stored in hash order, so the first of each part are a random sample that is cheap to read."""
+        """The users to evaluate, at `most` this many.
+
+        Users are stored in hash order, so the first of each part are a random sample that is cheap to read.
+        """
         bounds = offsets_of(np.array([part.users for part in self._reader.parts], np.int64))
         size = min(most or len(self._reader), len(self._reader))
         return ranges(bounds[:-1], np.diff(bounds * size // max(len(self._reader), 1)))
@@ -86,7 +94,7 @@ class Rounds:
         return later[:: -(-len(later) // (settings.max_users or len(later)))]
 
     def each(self) -> Iterable[Round]:
-        """All workers go through these together."""
+        """The rounds in order. All workers go through them together."""
         if self._kept is None:
             size = max(min(ROUND_USERS, _ROUND_NEGATIVES // max(self._negatives, 1)), self._group.size)
             rounds = (self._round(self._users[start : start + size]) for start in range(0, len(self), size))

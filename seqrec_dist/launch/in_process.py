@@ -35,7 +35,10 @@ def gpu_count(cluster: ClusterSettings) -> int:
 
 
 def lone_group(device: torch.device) -> Group:
-    """DeepSpeed needs a process group even for one worker. It stays up for later runs in this process."""
+    """A group of this process alone.
+
+    DeepSpeed needs a process group even for one worker. It stays up for later runs in this process.
+    """
     return Group.join(dist.HashStore(), 0, 1, device, "127.0.0.1", timedelta(minutes=30))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from seqrec_dist.distributed.messages import Event
-from seqrec_dist.launch.ray_connection import cluster_in_reach, connect
+from seqrec_dist.launch.ray_connection import cluster_is_running, connect
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
 
@@ -14,8 +14,8 @@ def launch(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], 
 
     Torch and Ray each take a second or two to import, so each path imports only what it uses.
     """
-    in_reach = cluster_in_reach()
-    if not in_reach and (cluster.workers or 1) == 1:
+    running_already = cluster_is_running()
+    if not running_already and (cluster.workers or 1) == 1:
         from seqrec_dist.launch import in_process
 
         if cluster.workers or in_process.gpu_count(cluster) <= 1:
@@ -24,4 +24,4 @@ def launch(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], 
     with connect(cluster.fewest_cpus):
         from seqrec_dist.launch.ray_driver import supervise
 
-        return supervise(task, cluster, show, stoppable, can_grow=in_reach)
+        return supervise(task, cluster, show, stoppable, can_grow=running_already)

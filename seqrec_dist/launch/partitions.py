@@ -1,4 +1,4 @@
-"""Runs a function over many inputs: as Ray tasks when a cluster is in reach, else on this machine's cores."""
+"""Runs a function over many inputs: as Ray tasks when a cluster is running, else on this machine's cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from seqrec_dist.errors import UserError
-from seqrec_dist.launch.ray_connection import cluster_in_reach, connect, usable_cores
+from seqrec_dist.launch.ray_connection import cluster_is_running, connect, usable_cores
 
 # Inputs and results pass through this process, so only so many are under way.
 _MOST_LOCAL, _MOST_ON_RAY = 8, 32
@@ -14,7 +14,7 @@ _MOST_LOCAL, _MOST_ON_RAY = 8, 32
 
 def run_tasks(function: Callable[[Any], Any], inputs: Iterable[Any], say: Callable[[str], None]) -> Iterator[Any]:
     """The results, in the order of the inputs."""
-    if cluster_in_reach():
+    if cluster_is_running():
         with connect():
             import ray
 

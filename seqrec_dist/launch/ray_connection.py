@@ -1,4 +1,4 @@
-"""Connects to the Ray cluster in reach, or starts a private one on this machine."""
+"""Connects to a running Ray cluster, or starts a private one on this machine."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ _PRIVATE = {
 _REAL_HOME = "SEQREC_REAL_HOME"
 
 
-def cluster_in_reach() -> bool:
+def cluster_is_running() -> bool:
     return bool(os.environ.get("RAY_ADDRESS")) or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
 
@@ -48,10 +48,13 @@ def usable_cores() -> int:
 
 @contextmanager
 def connect(fewest_cpus: int = 1) -> Iterator[None]:
-    """A connection that the caller made beforehand is used and left open. A private cluster has `fewest_cpus`."""
-    in_reach = cluster_in_reach()
+    """Connects to Ray for the duration.
+
+    A connection that the caller made beforehand is used and left open. A private cluster has `fewest_cpus`.
+    """
+    running_already = cluster_is_running()
     with ExitStack() as cleanup:
-        if not in_reach:
+        if not running_already:
             cleanup.enter_context(environment(**_PRIVATE))
             home = Path(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-ray-")))
         import ray  # only now: it reads some of the environment as it is imported
@@ -61,7 +64,7 @@ def connect(fewest_cpus: int = 1) -> Iterator[None]:
                 cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             cleanup.callback(ray.shutdown)
             with warnings.catch_warnings(action="ignore"):
-                if in_reach:
+                if running_already:
                     _join(ray, os.environ["RAY_ADDRESS"])
                 else:
                     _start(ray, max(usable_cores(), fewest_cpus), home)

@@ -59,7 +59,8 @@ class Coordinator:
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
-        self._heard, self._stop = float("-inf"), False
+        self._heard = float("-inf")
+        self._stop = False
 
     def fit(self, task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
         from seqrec_dist.launch.ray_workers import fit  # keeps torch out of the driver
@@ -115,7 +116,9 @@ def _shortage(plan: Plan) -> str:
 
 
 class _Supervisor:
-    """Ray Train restarts workers, and this changes their number.
+    """Keeps a task's workers going.
+
+    Ray Train restarts workers, and this changes their number.
 
     Ray Train's own resizing ends workers without a checkpoint, and waits up to three minutes for resources that a
     killed job had reserved.
@@ -124,7 +127,11 @@ class _Supervisor:
     def __init__(
         self, task: Task, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None], stop: Flag
     ) -> None:
-        self._task, self._cluster, self._plan, self._show, self._stop = task, cluster, plan, show, stop
+        self._task = task
+        self._cluster = cluster
+        self._plan = plan
+        self._show = show
+        self._stop = stop
         self._furthest = self._restarts = 0
         self._idle_since = time.monotonic()
         self._said: set[str] = set()
@@ -158,7 +165,9 @@ class _Supervisor:
                     if plan.size() != size:
                         return False
                     continue
-                self._idle_since, self._said, ran = time.monotonic(), set(), True
+                self._idle_since = time.monotonic()
+                self._said = set()
+                ran = True
                 if size < plan.most:
                     if demand is None:  # an autoscaler adds nodes for a request that waits
                         demand = ray.util.placement_group([plan.resources] * (plan.most - size))
@@ -181,7 +190,8 @@ class _Supervisor:
                 )
             message = Note(f"Restarting the workers from the last checkpoint: {message.cause.splitlines()[0]}")
         elif isinstance(message, Tick) and message.step > self._furthest:
-            self._furthest, self._restarts = message.step, 0
+            self._furthest = message.step
+            self._restarts = 0
         self._show(message)
 
     @property

@@ -26,7 +26,10 @@ class Runnable(Protocol):
 def search(
     trials: Sequence[Runnable], cluster: ClusterSettings, grace_epochs: int, ended: Callable[[int], None]
 ) -> None:
-    """Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it."""
+    """Runs the trials.
+
+    Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it.
+    """
     folders = search_path()
     with connect(cluster.fewest_cpus), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
         import ray

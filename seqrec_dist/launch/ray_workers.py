@@ -71,7 +71,7 @@ class _Config(TorchConfig):
 
 
 def _prepare_process() -> None:
-    """Runs on the main thread, unlike `_worker`, and so may take signals."""
+    """Sets up a worker's process. Runs on the main thread, unlike `_worker`, and so may take signals."""
     restore_home()
     signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
 
@@ -89,10 +89,15 @@ class _ReportFailures(ray.train.UserCallback):
 
 
 class _Link:
-    """The leader trades messages with the coordinator on a thread, so that training never waits for Ray."""
+    """A worker's line to the driver.
+
+    The leader trades messages with the coordinator on a thread, so that training never waits for Ray.
+    """
 
     def __init__(self, coordinator: Any, leads: bool) -> None:
-        self._coordinator, self._outbox, self._closed = coordinator, deque[Message](), threading.Event()
+        self._coordinator = coordinator
+        self._outbox = deque[Message]()
+        self._closed = threading.Event()
         self._driver_stops = False
         self._thread = threading.Thread(target=self._relay, daemon=True) if leads else None
         if self._thread:

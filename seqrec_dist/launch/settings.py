@@ -8,13 +8,13 @@ from seqrec_dist.core.options import option
 @dataclass(frozen=True)
 class ClusterSettings:
     workers: int | None = option(
-        None, "Number of DeepSpeed workers. Default: one per GPU in reach, else one.", at_least=1, free=True
+        None, "Number of DeepSpeed workers. Default: one per GPU, else one.", at_least=1, free=True
     )
     min_workers: int | None = option(
         None, "The fewest workers to carry on with when nodes are gone. Default: all.", at_least=1, free=True
     )
     threads: int | None = option(None, "CPU threads per worker. Default: the cores shared out.", at_least=1, free=True)
-    device: str = option("auto", "auto is cuda if a GPU is in reach.", choices=("auto", "cpu", "cuda"), free=True)
+    device: str = option("auto", "auto is cuda if there is a GPU.", choices=("auto", "cpu", "cuda"), free=True)
     max_restarts: int = option(
         3, "How often failed workers are restarted in a row without getting any further.", at_least=0, free=True
     )

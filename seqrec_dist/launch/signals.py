@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_on_signal(wanted: bool) -> Iterator[threading.Event]:
-    """A second Ctrl-C interrupts at once. Only the main thread can take signals, so elsewhere none is caught."""
+    """Gives an event that a signal sets, if that is `wanted`.
+
+    A second Ctrl-C interrupts at once. Only the main thread can take signals, so elsewhere none is caught.
+    """
     stop = threading.Event()
 
     def request(number: int, _: object) -> None:

@@ -59,7 +59,7 @@ class Layout:
     slots: Ints
 
     def spread(self, values: NDArray[Any]) -> Tensor:
-        """[events, ...] -> [slots, ...], with zeros in spare slots."""
+        """Puts each event's value into its slot, and zeros into spare ones: [events, ...] -> [slots, ...]."""
         spread = np.zeros((len(self.packing.positions), *values.shape[1:]), values.dtype)
         spread[self.slots] = values
         return torch.from_numpy(spread)
@@ -93,7 +93,7 @@ def pack(sequences: Ragged, max_len: int, uniform: bool = False, padded: bool = 
 
 
 def _round_up(size: int, significant_bits: int) -> int:
-    """Few distinct shapes let kernels and captured graphs be reused."""
+    """Rounds a size up to a few significant bits. Few distinct shapes let kernels and captured graphs be reused."""
     unit = 1 << max(size.bit_length() - significant_bits, 0)
     return -(-size // unit) * unit
 

@@ -31,7 +31,7 @@ class Padding(Tensors):
 
     @classmethod
     def of(cls, lengths: Ints, slots: Ints, num_slots: int, max_len: int, one_group: bool) -> Self:
-        """For sequences of these `lengths`, whose events lie in `slots`. No sequences give one made-up history."""
+        """The padding of sequences of these `lengths`, whose events lie in `slots`. None give a made-up history."""
         shortest = min(2, max_len)  # a norm over the batch needs two values
         if not len(lengths):
             nowhere = torch.zeros(shortest, dtype=torch.int64)
@@ -49,7 +49,7 @@ class Padding(Tensors):
 
     @classmethod
     def of_left_padded(cls, gaps: Tensor, length: int) -> Self:
-        """For one history per row of slots, after `gaps` [histories, 1] spare ones. It can be traced."""
+        """The padding for a history in each row of slots, after `gaps` [histories, 1] spare ones. It traces."""
         columns, firsts = torch.arange(length), torch.arange(gaps.shape[0]).unsqueeze(1) * length
         slots, cells = firsts + (columns + gaps).clamp(max=length - 1), firsts + (columns - gaps).clamp(min=0)
         return cls(((gaps.shape[0], length),), slots.flatten(), (columns + gaps < length).flatten(), cells.flatten())

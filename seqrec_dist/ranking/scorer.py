@@ -21,11 +21,13 @@ class Scorer:
     def __init__(self, model: Model, table: ShardedTable) -> None:
         self.model = model.eval()
         self.table = table
-        self.group, self.num_items, self.owned = table.group, table.num_items, table.owned
+        self.group = table.group
+        self.num_items = table.num_items
+        self.owned = table.owned
         self._kept: Tensor | None = None
 
     def with_keys_kept(self) -> Self:
-        """For weights that will not change: works the keys out once, unless they would take too much memory."""
+        """Computes all keys once, for weights that will not change, unless they would take too much memory."""
         if 0 < 4 * len(self.owned) * self.table.width <= _MOST_KEPT_BYTES:
             probe = self.table.fetch_own(slice(1))
             if self.model.keys(probe) is not probe:

@@ -34,7 +34,10 @@ polyline { fill: none; stroke: #2f6fde; stroke-width: 2 } circle { fill: #e8833a
 def render_page(
     title: str, metric: str, assessment: Assessment, history: list[EpochRecord], data: str, settings: str
 ) -> str:
-    """`metric` is the one that chose the model. `data` is the dataset's summary, and `settings` the YAML."""
+    """The page as HTML.
+
+    `metric` is the one that chose the model. `data` is the dataset's summary, and `settings` the YAML.
+    """
     sections = [f"<h1>{escape(title)}</h1>"]
     if found := assessment.analyses:
         sections += [_lead(metric, assessment, found), *_metric_tables(assessment, found), *_cohorts(metric, found)]

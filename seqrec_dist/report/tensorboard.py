@@ -11,7 +11,10 @@ from seqrec_dist.distributed.messages import EpochRecord
 
 
 def write_epoch(folder: Location, record: EpochRecord) -> None:
-    """A file per epoch: object stores cannot append, and an epoch that is trained again replaces its own."""
+    """Writes an epoch's scalars.
+
+    A file per epoch: object stores cannot append, and an epoch that is trained again replaces its own.
+    """
     scalars = {"train/loss": record.loss, "train/targets_per_second": record.targets_per_second}
     for protocol, metrics in record.valid.items():
         scalars |= {f"valid_{protocol}/{name}": value for name, value in metrics.items() if name != "users"}

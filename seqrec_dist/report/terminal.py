@@ -22,7 +22,8 @@ class Terminal:
     def __init__(self, metric: str = "") -> None:
         # Ids, paths and column names are the user's text, so nothing printed is read as markup.
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._metric, self._best = metric, ""
+        self._metric = metric
+        self._best = ""
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
@@ -62,7 +63,8 @@ class Terminal:
         for protocol, metrics in record.valid.items():
             line += f"  valid {protocol} {self._metric} {metrics[self._metric]:.4f}"
             if end.improved:
-                line, self._best = f"{line} *", f"  best {metrics[self._metric]:.4f}"
+                line = f"{line} *"
+                self._best = f"  best {metrics[self._metric]:.4f}"
         if not self._console.is_interactive:
             self.say(line)
 
@@ -91,7 +93,7 @@ class Terminal:
             self.say(f"epoch {tick.epoch}  step {tick.step:,} of {tick.last_step:,}  {status.replace('≤', 'up to ')}")
 
     def metrics(self, assessment: Assessment) -> None:
-        """A row per metric, so that any number of cut-offs fits the screen."""
+        """Prints the metrics in a table with a row for each, so that any number of cut-offs fits the screen."""
         columns = {"valid": assessment.valid, "test": assessment.test} | assessment.baselines
         rows = [
             [
@@ -105,7 +107,7 @@ class Terminal:
         self._table(["protocol", "metric", *columns], rows)
 
     def analyses(self, assessment: Assessment) -> None:
-        """The chosen metric by cohort, and beside a second run if there is one."""
+        """Prints the chosen metric by cohort, and beside a second run if there is one."""
         assert assessment.analyses is not None
         found, metric, protocol = assessment.analyses, self._metric, next(iter(assessment.test))
         low, high = found.intervals[protocol][metric]

@@ -16,13 +16,13 @@ from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.errors import UserError
-from seqrec_dist.launch.ray_connection import cluster_in_reach
+from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.runs.identity import RunIdentity, stored_values
 
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """`other_data` tells whether the user asked for other data than the run's."""
+    """A run whose model is to be used. `other_data` tells whether the user asked for other data than the run's."""
 
     folder: RunFolder
     settings: Settings
@@ -73,7 +73,7 @@ class FinishedRun:
             yield Dataset.open(self.folder.data)
         else:
             with ExitStack() as cleanup:
-                if cluster_in_reach():  # its workers see the run, and not this machine's disk
+                if cluster_is_running():  # its workers see the run, and not this machine's disk
                     scratch = self.folder.root / f".scratch-{uuid.uuid4().hex}"
                     cleanup.callback(scratch.remove)
                 else:
@@ -83,7 +83,10 @@ class FinishedRun:
 
 
 def model_to_serve(place: Location, trust_code: bool) -> SavedModel:
-    """`place` is a run or a model's folder. A run that was refitted on all events serves that model."""
+    """The model that gives a run's lists.
+
+    `place` is a run or a model's folder. A run that was refitted on all events serves that model.
+    """
     if (place / INDEX).is_file():
         return _trusted(place, trust_code)
     identity = RunIdentity.read(RunFolder(place))

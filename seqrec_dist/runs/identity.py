@@ -7,7 +7,6 @@ from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.config.recipes import read_recipe
 from seqrec_dist.config.schema import Settings, completed, compose, literal
 from seqrec_dist.core.storage import read_versioned
-from seqrec_dist.errors import UserError
 
 FORMAT_VERSION = 2
 
@@ -67,12 +66,6 @@ class EarlierRun:
         if identity is None or not (has_checkpoint or folder.model.children()):
             return None
         return cls(folder, identity, compose(stored_values(folder) | literal(identity.settings)))
-
-    def refusal(self, differences: str) -> UserError:
-        return UserError(
-            f"{self.folder.root} holds a run that differs from this one: {differences}. Choose another run.dir, "
-            "or resume the run with its own settings by leaving these out."
-        )
 
 
 def stored_values(folder: RunFolder) -> dict[str, Any]:

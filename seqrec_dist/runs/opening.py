@@ -65,7 +65,10 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
         if earlier is None:
             claim(folder)
         elif earlier.identity.source != log_digest(data):
-            raise earlier.refusal("the log at data.path has other content")
+            raise UserError(
+                f"The log at data.path has other content than the one that {folder.root} was trained on. "
+                "Choose another run.dir, or resume it with its own log or prepared dataset as data.path."
+            )
         dataset = training_dataset(data, known.data, folder.data, say)
         if earlier and earlier.identity.dataset != dataset.manifest.fingerprint:
             raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")

@@ -92,7 +92,10 @@ def _resumed(given: Given, earlier: EarlierRun) -> dict[str, Any]:
 
     before, now = fixed_values(earlier.settings), fixed_values(compose(values))
     if changes := [f"{k} was {before.get(k)} and is now {v}" for k, v in now.items() if (k, v) not in before.items()]:
-        raise earlier.refusal("; ".join(changes))
+        raise UserError(
+            f"{earlier.folder.root} holds a run that differs from this one: {'; '.join(changes)}. "
+            "Choose another run.dir, or leave these settings out to resume it."
+        )
     return values
 
 

@@ -36,8 +36,10 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
         require_imports(variant)
 
     data = find_data(asked.data, table, say)
-    shared = {k: v for k, v in given.values.items() if k.partition(".")[0] not in ("tune", "out") and k != "run.dir"}
-    place = asked.run.dir or f"{default_folder(data, asked.tune.space, list(shared.items()))}-search"
+    pairs = [*given.recipe.values.items(), *given.arguments.items()]
+    pairs = [(key, value) for key, value in pairs if key.partition(".")[0] not in ("tune", "out") and key != "run.dir"]
+    shared = dict(pairs)
+    place = asked.run.dir or f"{default_folder(data, asked.tune.space, pairs)}-search"
     folder, out = _places(place, asked.out)
     index = folder.root / _INDEX
     say(f"Search: {folder.root}")

@@ -39,7 +39,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Trial:
-    """`shared` are the values that all trials have in common, and `evaluation` says what they are compared by."""
+    """One point of a search, as a run.
+
+    `shared` are the values that all trials have in common, and `evaluation` says what they are compared by.
+    """
 
     point: Point
     shared: Values
@@ -99,7 +102,9 @@ class Trial:
 
 
 def plan_trials(points: list[Point], given: Values, first: Settings, dataset: Dataset, root: Location) -> list[Trial]:
-    """A trial is named by what it trains, so it is found again when the space grows, and never taken for another.
+    """A trial for each point.
+
+    A trial is named by what it trains, so it is found again when the space grows, and never taken for another.
 
     `first` are the resolved settings of the first point.
     """

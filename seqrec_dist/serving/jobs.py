@@ -20,7 +20,10 @@ class Evaluate:
 
 @dataclass(frozen=True)
 class Recommend:
-    """`beside_out` is a file that the driver put there, to prove that the writing worker sees the same folder."""
+    """A request for every user's list.
+
+    `beside_out` is a file that the driver put there, to prove that the writing worker sees the same folder.
+    """
 
     saved: SavedModel
     dataset: Dataset

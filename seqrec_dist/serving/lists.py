@@ -14,7 +14,10 @@ from seqrec_dist.ranking.top_k import top_k
 
 @dataclass(frozen=True)
 class Lists:
-    """items, scores: [users, k], with item -1 where a list is short. popular, skipped: [users]."""
+    """Some users' recommendations.
+
+    items, scores: [users, k], with item -1 where a list is short. popular, skipped: [users].
+    """
 
     items: Ints
     scores: NDArray[np.float32]
@@ -48,7 +51,10 @@ def make_lists(
 
 
 def allowed_items(num_items: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:
-    """Either list may hold UNKNOWN_ITEM. An item on both is denied."""
+    """Whether each item may be recommended, or None for all.
+
+    Either list may hold UNKNOWN_ITEM. An item on both is denied.
+    """
     if allow is None and deny is None:
         return None
     allowed = np.full(num_items + 1, allow is None)  # the last entry is where an unknown item points

@@ -30,7 +30,9 @@ class Recommendations(list[Any]):
 
     def __init__(self, items: Iterable[Any], scores: list[float], popular: bool = False, skipped: int = 0) -> None:
         super().__init__(items)
-        self.scores, self.popular, self.skipped = scores, popular, skipped
+        self.scores = scores
+        self.popular = popular
+        self.skipped = skipped
 
 
 class _SimilarityScorer(Scorer):
@@ -41,10 +43,14 @@ class _SimilarityScorer(Scorer):
 
 
 class Recommender:
-    """Histories are lists of item ids, oldest first. Ids match by their text, so 7 and "7" are one item."""
+    """A trained model that gives lists.
+
+    Histories are lists of item ids, oldest first. Ids match by their text, so 7 and "7" are one item.
+    """
 
     def __init__(self, saved: SavedModel) -> None:
-        self._scorer, self._exclude_seen = load_scorer(saved, Group()), saved.origin.exclude_seen
+        self._scorer = load_scorer(saved, Group())
+        self._exclude_seen = saved.origin.exclude_seen
         self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
         self._counts = saved.catalog.train_counts()
         self._numbers = {_text(item): number for number, item in enumerate(self.item_ids)}
@@ -138,7 +144,7 @@ class Recommender:
 
 
 def _text(item: Any) -> str:
-    """pandas turns whole numbers into floats where a column has gaps."""
+    """An id as the text by which it matches. pandas turns whole numbers into floats where a column has gaps."""
     return str(int(item) if isinstance(item, float) and item.is_integer() else item)
 
 

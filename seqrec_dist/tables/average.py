@@ -14,7 +14,9 @@ def kept_share(step: int, horizon: float) -> float:
 
 
 class RowAverage:
-    """The average is `weights - scale * lag`.
+    """The average of a shard's rows over recent steps.
+
+    The average is `weights - scale * lag`.
 
     When weights change by Δ, the distance from their average becomes `kept * (distance + Δ)`. The factor goes into
     `scale` for all rows at once, so a step writes only the rows that changed, and the average is still exact.

@@ -39,7 +39,7 @@ class Block:
 
 
 class ShardedTable:
-    """`owned` are the items of this worker's shard."""
+    """This worker's shard of the table. `owned` are the items of this worker's shard."""
 
     def __init__(self, num_items: int, width: int, group: Group) -> None:
         self.num_items = num_items

@@ -28,14 +28,19 @@ class Decay:
 
 @dataclass(frozen=True)
 class RowGradients:
-    """touched: [rows], distinct indices into the shard, or None for all of it. values: [rows, width]."""
+    """The gradients of some of this worker's rows.
+
+    touched: [rows], distinct indices into the shard, or None for all of it. values: [rows, width].
+    """
 
     touched: Tensor | None
     values: Tensor
 
 
 class TrainableTable(ShardedTable):
-    """A step's optimizer changes only the rows that it touched. The others keep their weights and moments.
+    """A table that learns.
+
+    A step's optimizer changes only the rows that it touched. The others keep their weights and moments.
 
     `average_steps` is the horizon of the average, or 0 for none. A checkpoint holds the blocks and the `scalars`.
     """

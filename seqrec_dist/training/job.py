@@ -11,7 +11,7 @@ from seqrec_dist.training.settings import WorkerSettings
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` are resolved: no choice is left that depends on the data."""
+    """A run to train. `settings` are resolved: no choice is left that depends on the data."""
 
     settings: WorkerSettings
     dataset: Dataset

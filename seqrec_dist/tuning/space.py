@@ -16,7 +16,10 @@ _DEFAULT_TRIALS, MOST_TRIALS = 20, 10_000
 
 
 def points(settings: TuneSettings, whole_numbers: set[str], seed: int) -> list[Point]:
-    """A grid comes in a shuffled order, so that any first few are a fair sample. Ranges of `whole_numbers` round."""
+    """The points to try.
+
+    A grid comes in a shuffled order, so that any first few are a fair sample. Ranges of `whole_numbers` round.
+    """
     space = dict(sorted(settings.space.items()))
     if not space:
         raise UserError(f"Say what to search, such as {SPACE}model.dim=[32,64], here or in a recipe.")

@@ -46,7 +46,7 @@ class Devices:
         return use_gpu(0)
 
     def run_verb(self, *arguments):
-        """Runs `seqrec ARGUMENTS` with the device in reach."""
+        """Runs `seqrec ARGUMENTS` with the device visible."""
         module = [f"seqrec_dist.{arguments[0]}"] if self.gpus else ["tests.accelerator.simulator", arguments[0]]
         command = [sys.executable, "-m", *module, *arguments[1:], "cluster.workers=1"]
         environment = _show_gpus(dict(os.environ), self.visible)

@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 import psutil
 import pytest
 
-from tests.support import TINY, assert_same_run, command, run_command, wait_until
+from tests import custom
+from tests.support import TINY, assert_same_run, command, run_command, wait_until, weights_of
 
 RAY = str(Path(sys.executable).with_name("ray"))
 
@@ -140,6 +141,13 @@ def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head
         driver.terminate()
         driver.communicate()
     assert driver.returncode == 75
+
+
+def test_workers_find_a_users_code_in_the_folder_where_the_command_ran(head, arguments, tmp_path):
+    (tmp_path / "mine.py").write_text(Path(custom.__file__).read_text())
+    seqrec = [Path(RAY).with_name("seqrec"), "train", *arguments, "model.name=mine:Recurrent", "loss.name=mine:hinge"]
+    subprocess.run([*seqrec, "run.dir=run"], cwd=tmp_path, env=head.environment, check=True)
+    assert "encoder.network.lstm.weight_hh_l0" in weights_of(tmp_path / "run")
 
 
 def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):

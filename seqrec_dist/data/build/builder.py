@@ -68,7 +68,7 @@ def _build(
         count = -(-selection.known // PARTITION_EVENTS)
         step = say if count > 1 else lambda text: None
         step("Numbering the items")
-        catalog = _map_items(db, scratch / "items.parquet")
+        num_items = _map_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
         folders = _partition(db, count, ties == "shuffle", scratch)
 
@@ -84,7 +84,7 @@ def _build(
     )
     step("Writing the histories")
     parts, digest, train_ends = [], hashlib.sha256(), []
-    train_counts, totals, lengths = np.zeros(catalog, np.int64), Counter[str](), Counter[int]()
+    train_counts, totals, lengths = np.zeros(num_items, np.int64), Counter[str](), Counter[int]()
     results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
     for done, written in enumerate(results, 1):
         for part, content in written.files:
@@ -106,7 +106,7 @@ def _build(
     dropped["after data.cut, beyond the user's test target"] = totals["beyond_target"]
     return Manifest(
         users=lengths.total(),
-        items=catalog,
+        items=num_items,
         events=kept,
         train_events=totals["train_events"],
         median_length=sizes[np.searchsorted(np.cumsum([lengths[size] for size in sizes]), lengths.total() / 2)],
@@ -130,13 +130,13 @@ def _build(
 def _map_items(db: sql.Database, file: Path) -> int:
     """Writes the distinct items in hash order, which spreads popular ones evenly over the table's shards."""
     query = "SELECT item FROM (SELECT DISTINCT item FROM known) ORDER BY hash(item::VARCHAR), item"
-    (catalog,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)}")
-    if catalog > MOST_ITEMS:
-        raise UserError(f"The log has {catalog:,} items, and the limit is {MOST_ITEMS:,}.")
+    (num_items,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)}")
+    if num_items > MOST_ITEMS:
+        raise UserError(f"The log has {num_items:,} items, and the limit is {MOST_ITEMS:,}.")
     db.execute(
         f"CREATE VIEW items AS SELECT item, file_row_number::INTEGER AS index FROM read_parquet({sql.paths([file])})"
     )
-    return int(catalog)
+    return int(num_items)
 
 
 def _partition(db: sql.Database, count: int, shuffle_ties: bool, scratch: Path) -> list[Location]:

@@ -26,7 +26,10 @@ _GROUP_EVENTS = 16_384
 
 @dataclass(frozen=True)
 class Partition:
-    """`events` are Parquet files with `user`, `item` (its index), `time`, and `place`, which orders equal times."""
+    """The events of some users, and how to split them.
+
+    `events` are Parquet files with `user`, `item` (its index), `time`, and `place`, which orders equal times.
+    """
 
     prefix: str
     events: list[bytes]
@@ -37,7 +40,10 @@ class Partition:
 
 @dataclass(frozen=True)
 class Written:
-    """`items` and `train_counts` list the items that occur in training. The counters add up over partitions."""
+    """The files made from one partition, and its statistics.
+
+    `items` and `train_counts` list the items that occur in training. The counters add up over partitions.
+    """
 
     files: list[tuple[Part, bytes]]
     items: Ints

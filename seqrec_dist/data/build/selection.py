@@ -19,7 +19,10 @@ class Selection:
 
 
 def select_events(db: sql.Database, events: Events, settings: DataSettings, scratch: Path) -> Selection:
-    """The k-core counts only events before the cut, so that nothing after it decides what trains."""
+    """Decides which events are kept.
+
+    The k-core counts only events before the cut, so that nothing after it decides what trains.
+    """
     cut = _cut(db, events, settings.cut) if settings.cut else None
     db.execute(f"CREATE VIEW earlier AS FROM events WHERE {'true' if cut is None else f'time < {cut}'}")
     earlier = events.count if cut is None else sql.one_row(db, "SELECT count(*) FROM earlier")[0]

@@ -26,7 +26,9 @@ class Lanes:
     def __init__(
         self, sequences: Sequences, lanes: int, batch_size: int, seed: int, rank: int = 0, workers: int = 1
     ) -> None:
-        self._sequences, self._seed, self._lanes = sequences, seed, lanes
+        self._sequences = sequences
+        self._seed = seed
+        self._lanes = lanes
         count = int(sequences.group_starts[-1])
         self.steps = -(-count // batch_size)
         self._stretch_steps = max(STRETCH_EVENTS * self.steps // sequences.events, 1)

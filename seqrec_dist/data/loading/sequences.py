@@ -32,10 +32,11 @@ class SequenceBatch:
 
 
 class Sequences:
-    """Numbers them user after user, a user's newest first."""
+    """A dataset's training sequences, numbered user after user, and a user's newest first."""
 
     def __init__(self, reader: Reader, max_len: int, windows: bool) -> None:
-        self._reader, self._max_len = reader, max_len
+        self._reader = reader
+        self._max_len = max_len
         self.events = sum(part.events for part in reader.parts)
         # Each user's first sequence.
         self._firsts: Ints | None = None

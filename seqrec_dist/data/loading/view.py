@@ -27,5 +27,5 @@ class View:
         return cls(dataset, catalog, np.append(find_ids(dataset.catalog.ids(), catalog.ids()), UNKNOWN_ITEM))
 
     def renumber(self, items: Ragged) -> Ragged:
-        """Items that the model lacks become UNKNOWN_ITEM."""
+        """The same lists in the model's item numbers. Items that it lacks become UNKNOWN_ITEM."""
         return items if self.numbers is None else replace(items, values=self.numbers[items.values])

@@ -19,7 +19,9 @@ from seqrec_dist.errors import UserError
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`columns` selects the user, item and time. `member` is the file to read in an archive.
+    """A public log and how to read it.
+
+    `columns` selects the user, item and time. `member` is the file to read in an archive.
 
     `least` drops the events of users and items that have fewer in the published file. The SASRec paper does this once,
     which is not a k-core.

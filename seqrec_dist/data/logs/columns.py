@@ -41,7 +41,7 @@ class Columns:
 
 
 def plain_name(column: str) -> str:
-    """RecBole's `user_id:token` and a spreadsheet's `User ID` are both `userid`."""
+    """A column's name as it is compared. RecBole's `user_id:token` and a spreadsheet's `User ID` are both `userid`."""
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", column).casefold())
 
 
@@ -57,7 +57,7 @@ def candidates(role: str, names: Sequence[str], settings: DataSettings) -> list[
 def choose_columns(
     log: str, names: Sequence[str], dated: Callable[[], Sequence[str]], settings: DataSettings
 ) -> Columns:
-    """`dated` finds the columns whose values look like times."""
+    """The log's user, item and time columns. `dated` finds the columns whose values look like times."""
     listing = f"Its columns are: {', '.join(names)}."
 
     def the(role: str) -> str:

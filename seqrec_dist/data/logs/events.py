@@ -98,7 +98,10 @@ def _define_log(db: sql.Database, kinds: dict[str, str], columns: Columns, filte
 
 
 def _refuse_rounded(db: sql.Database, kinds: dict[str, str], columns: Columns) -> None:
-    """A spreadsheet saves a long number as 1.23457E+11, which would merge different ids or times."""
+    """Refuses ids and times that were rounded.
+
+    A spreadsheet saves a long number as 1.23457E+11, which would merge different ids or times.
+    """
     for column in (columns.user, columns.item, columns.time):
         if column and kinds[column] == "VARCHAR":
             sample = f"(SELECT {sql.name(column)} AS v FROM log LIMIT 1000)"

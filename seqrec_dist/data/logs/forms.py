@@ -45,7 +45,10 @@ def log_query(db: sql.Database, root: Path, files: list[Path], settings: DataSet
 
 
 def _json_columns(db: sql.Database, files: list[Path]) -> str:
-    """Types from every record. DuckDB's own guess reads a sample, and turns some ids into dates or UUIDs."""
+    """The columns of JSON files, for DuckDB.
+
+    Types from every record. DuckDB's own guess reads a sample, and turns some ids into dates or UUIDs.
+    """
     objects = f"read_json_objects({sql.paths(files)}, format = 'auto', hive_partitioning = false)"
     (structure,) = sql.one_row(db, f"SELECT json_group_structure(json) FROM {objects}")
     fields = json.loads(structure or "null")

@@ -17,7 +17,10 @@ from seqrec_dist.errors import UserError
 
 
 def read_item_list(key: str, value: str, settings: DataSettings) -> pa.Array:
-    """`[a,b]`, a file with an id per line, or a table with an item column, which is found as in a log."""
+    """The ids that a setting lists.
+
+    `[a,b]`, a file with an id per line, or a table with an item column, which is found as in a log.
+    """
     if value.startswith("[") and value.endswith("]"):
         items = next(csv.reader([value[1:-1]], skipinitialspace=True, escapechar="\\"), [])
         return pa.array([item.strip().strip("'") for item in items if item.strip()], pa.string())

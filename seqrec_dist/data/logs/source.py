@@ -33,7 +33,7 @@ class Files:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content: sizes and dates change when a log is copied, and may not when it is edited."""
+        """A hash of the content. Sizes and dates change when a log is copied, and may not when it is edited."""
         digest = hashlib.sha256(self.ties.encode())
         for file in self.files:
             digest.update(f"\0{file.parent.relative_to(self.root)}\0".encode())  # folder names can hold columns
@@ -90,7 +90,7 @@ Source = Files | Table
 
 
 def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Source:
-    """A file or folder wins over a benchmark of the same name."""
+    """The log at `path`, in `frame`, or built in. A file or folder wins over a benchmark of the same name."""
     if frame is not None:
         if path is not None:
             raise UserError("Give either a table or data.path, not both.")

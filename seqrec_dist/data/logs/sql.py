@@ -16,7 +16,10 @@ PROGRESS_SECONDS = 5.0
 
 
 def connect(scratch: Path, most_threads: int = 16) -> Database:
-    """Memory is limited to 1 GB plus 0.5 GB per thread. What does not fit is spilled to `scratch`."""
+    """A database in memory.
+
+    Memory is limited to 1 GB plus 0.5 GB per thread. What does not fit is spilled to `scratch`.
+    """
     db = duckdb.connect(config={"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False})
     (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {most_threads})")
     db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'; SET TimeZone = 'UTC'")

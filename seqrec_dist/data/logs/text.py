@@ -68,7 +68,10 @@ def _usual_width(lines: list[str], separator: str) -> int:
 
 
 def table_query(files: list[Path], header: Header, folder_columns: list[str]) -> str:
-    """Every column as trimmed text, so that `007` stays `007`. An empty field is null."""
+    """A query for files with a header.
+
+    Every column as trimmed text, so that `007` stays `007`. An empty field is null.
+    """
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(len(header.names)))
     fields = [
         f"nullif(trim(c{index}), '') AS {sql.name(name or f'column{index + 1}')}"
@@ -88,7 +91,10 @@ def table_query(files: list[Path], header: Header, folder_columns: list[str]) ->
 
 
 def headerless_query(db: sql.Database, files: list[Path], settings: DataSettings) -> str:
-    """Numbered columns if the settings name them so, else one of the research forms under the usual names."""
+    """A query for files without a header.
+
+    Numbered columns if the settings name them so, else one of the research forms under the usual names.
+    """
     log, lines, form = files[0].name, head_lines(files[0]), settings.format
     separator = next(
         (

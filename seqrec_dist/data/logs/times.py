@@ -90,12 +90,18 @@ def _with_spelled_dates(db: sql.Database, log: str, column: str, value: str, iso
 
 
 def nanoseconds_per_unit(largest: float) -> int:
-    """Epoch numbers may count seconds, or thousandths of them: the coarsest unit that stays before the year 2262."""
+    """The unit of a log's numeric times.
+
+    Epoch numbers may count seconds, or thousandths of them: the coarsest unit that stays before the year 2262.
+    """
     return next((scale for scale in (10**9, 10**6, 10**3) if largest * scale < 9.2e18), 1)
 
 
 def refuse_mixed_units(db: sql.Database, rows: str, column: str | None) -> None:
-    """Two groups of times, a factor of 1000 apart and each from 1985 to 2128 in its unit, are not on one scale."""
+    """Refuses times in two units.
+
+    Two groups of times, a factor of 1000 apart and each from 1985 to 2128 in its unit, are not on one scale.
+    """
     bands = [f"time BETWEEN {5 * 10**8 * 1000**finer} AND {5 * 10**9 * 1000**finer}" for finer in range(4)]
     examples = ", ".join(f"min(time) FILTER ({band})::BIGINT" for band in bands)
     others, *found = sql.one_row(db, f"SELECT count(*) FILTER (NOT ({' OR '.join(bands)})), {examples} FROM {rows}")

@@ -32,7 +32,7 @@ def _start(file: Path) -> bytes:
 
 
 def is_json(file: Path) -> bool:
-    """JSON Lines, or one array of objects."""
+    """Whether a file is JSON Lines, or one array of objects."""
     return bool(re.match(rb'(\[\s*)?\{\s*["}]', _start(file)))
 
 
@@ -86,7 +86,10 @@ def _open(file: Path, suffix: str, member: str) -> IO[bytes]:
 
 
 def _with_plain_lines(file: Path) -> Path:
-    """DuckDB stops at a line of spaces, and at a file that mixes line endings."""
+    """The file, with lines that DuckDB can read.
+
+    DuckDB stops at a line of spaces, and at a file that mixes line endings.
+    """
 
     def blocks() -> Iterator[bytes]:
         with file.open("rb") as stream:
@@ -102,7 +105,10 @@ def _with_plain_lines(file: Path) -> Path:
 
 
 def _literals_as_json(file: Path) -> Path:
-    """One Python dict per line, as in Steam's reviews. `literal_eval` runs no code."""
+    """A file of Python literals as JSON Lines.
+
+    One Python dict per line, as in Steam's reviews. `literal_eval` runs no code.
+    """
     target = file.with_name(f"{file.name}.jsonl")
     # Python 2 wrote lone surrogates into texts, and UTF-8 has no place for them.
     with (
@@ -121,7 +127,10 @@ def _literals_as_json(file: Path) -> Path:
 
 
 def _arrays_as_lists(file: Path) -> Path:
-    """Petastorm's codecs store an array as the bytes of a .npy or .npz file."""
+    """A Parquet file with its encoded arrays as lists.
+
+    Petastorm's codecs store an array as the bytes of a .npy or .npz file.
+    """
     source = pq.ParquetFile(file)
     binary = [field.name for field in source.schema_arrow if field.type == pa.binary()]
     first = next(source.iter_batches(1, columns=binary), None) if binary else None

@@ -38,7 +38,8 @@ class Checkpoints:
         self._learner = learner
         self._settings = settings
         self._group = group
-        self._saved_step, self._saved_at = 0, time.monotonic()
+        self._saved_step = 0
+        self._saved_at = time.monotonic()
 
     def scheduled(self, step: int) -> bool:
         return bool(self._settings.every_steps and step % self._settings.every_steps == 0)
@@ -65,7 +66,8 @@ class Checkpoints:
             "progress": asdict(progress),
         }
         self._store.commit(_name("step", step), write, content, then=lambda: self._prune(step))
-        self._saved_step, self._saved_at = step, time.monotonic()
+        self._saved_step = step
+        self._saved_at = time.monotonic()
 
     def save_best(self, model: Model, origin: Origin) -> None:
         def write(folder: Path) -> None:
@@ -116,7 +118,8 @@ class Checkpoints:
         self._saved_step = step
         if best_lost:
             say("The best model so far is damaged. The next validation chooses a new one.")
-            progress.best_step, progress.best_epoch = None, progress.epochs
+            progress.best_step = None
+            progress.best_epoch = progress.epochs
         return progress
 
     def _choose(self, say: Callable[[str], None]) -> tuple[int, bool]:

@@ -32,8 +32,11 @@ _MOST_PENDING = 3
 
 class Store:
     def __init__(self, root: Location, group: Group, lease: Lease) -> None:
-        self.root, self._group, self._lease = root, group, lease
-        self._background, self._thread = group.twin(), ThreadPoolExecutor(1, "commit")
+        self.root = root
+        self._group = group
+        self._lease = lease
+        self._background = group.twin()
+        self._thread = ThreadPoolExecutor(1, "commit")
         self._pending: deque[Future[None]] = deque()
         # How long the last folder took from the start of its write to its commit.
         self.seconds = 0.0

@@ -10,7 +10,10 @@ from seqrec_dist.ops.adam import StepDecision, fused_adam
 
 
 class DenseAdam(torch.optim.AdamW):
-    """DeepSpeed calls `step` when the gradients are reduced: whole on every worker at stage 0, else partitioned."""
+    """AdamW that asks `plan_step` before each update.
+
+    DeepSpeed calls `step` when the gradients are reduced: whole on every worker at stage 0, else partitioned.
+    """
 
     # Set before each step: from the gradients to the learning rate and the decision.
     plan_step: Callable[[list[Tensor]], tuple[float, StepDecision | None]]

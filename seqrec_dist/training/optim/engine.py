@@ -25,7 +25,10 @@ TAG = "deepspeed"
 
 
 def _import_deepspeed(device: torch.device) -> Any:
-    """DeepSpeed settles on its device when it is first imported, so it waits until the worker knows its own."""
+    """Imports DeepSpeed for this device.
+
+    DeepSpeed settles on its device when it is first imported, so it waits until the worker knows its own.
+    """
     os.environ.update(deepspeed_environment(device))
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")  # ZeRO's calls
