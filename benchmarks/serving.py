@@ -76,14 +76,21 @@ def warm(log: str, cut: str, scratch: Path) -> None:
         return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history_of(run.dir)}
 
     fit("earlier", split="time", cut=cut)
-    started, warm_curve = fit("warm", init_from=scratch / "earlier")
-    # Both validate on the targets that the earlier model cannot have trained on.
-    fresh, curve = fit("fresh", valid_after=read_recipe(str(scratch / "warm/config.yaml")).values["eval.valid_after"])
-    print("Warm validation by step:", {step: round(value, 4) for step, value in warm_curve.items()})
-    reached = next((step for step, value in warm_curve.items() if value >= curve[fresh["step"]]), None)
-    print(f"Fresh: validation NDCG@10 {curve[fresh['step']]:.4f} at step {fresh['step']}. Warm: step {reached}.")
-    for name, metrics in (("Fresh", fresh), ("Warm", started)):
-        print(f"{name}: test NDCG@10 {metrics['test']['full']['ndcg@10']:.4f} at step {metrics['step']}")
+    runs = {
+        "Warm": fit("warm", init_from=scratch / "earlier"),
+        "Warm with train.old_weight=1": fit("even", init_from=scratch / "earlier", old_weight=1),
+    }
+    # All validate on the targets that the earlier model cannot have trained on.
+    valid_after = read_recipe(str(scratch / "warm/config.yaml")).values["eval.valid_after"]
+    fresh, fresh_curve = runs["Fresh"] = fit("fresh", valid_after=valid_after)
+    goal = fresh_curve[fresh["step"]]
+    print(
+        f"The goal is the fresh run's best validation NDCG@10, {goal:.4f} on {fresh['valid']['full']['users']:,} users."
+    )
+    for name, (metrics, curve) in runs.items():
+        reached = next((step for step, value in curve.items() if value >= goal), None)
+        test = metrics["test"]["full"]["ndcg@10"]
+        print(f"{name}: reaches it at step {reached}; its best is {max(curve.values()):.4f}; test NDCG@10 {test:.4f}")
     quietly(recommend, run={"dir": scratch / "warm"}, out=scratch / "lists")
     listed = pd.read_parquet(scratch / "lists").item_id
     new = listed[~listed.isin(seqrec_dist.load(scratch / "earlier").item_ids)]
