@@ -43,9 +43,7 @@ def main() -> None:
     losses = {name: [epoch["loss"] for epoch in found] for name, found in epochs.items()}
     seconds = {name: [epoch["train_seconds"] for epoch in found] for name, found in epochs.items()}
     for name in checkouts:
-        print(
-            f"{name:5} losses {losses[name][:3]}, median epoch {median(seconds[name]):.3f} s, least {min(seconds[name]):.3f} s"
-        )
+        print(f"{name:5} losses {losses[name][:3]}, median epoch {median(seconds[name]):.3f} s")
     print(f"This checkout's median epoch takes {median(seconds['this']) / median(seconds['other']):.3f} times as long.")
     if losses["this"] != losses["other"]:
         sys.exit("The losses differ.")

@@ -6,12 +6,14 @@ from torch import nn
 
 
 class Recurrent(nn.Module):
-    def __init__(self, dim, depth=1, batch_first=True, both_ways=False):
+    def __init__(self, dim, depth=1, batch_first=True, both_ways=False, kind="LSTM"):
         super().__init__()
-        self.lstm = nn.LSTM(dim, dim // (1 + both_ways), depth, batch_first=batch_first, bidirectional=both_ways)
+        self.rnn = getattr(nn, kind)(
+            dim, dim // (1 + both_ways), depth, batch_first=batch_first, bidirectional=both_ways
+        )
 
     def forward(self, x, mask):
-        return x + self.lstm(x)[0]
+        return x + self.rnn(x)[0]
 
 
 class Awkward(nn.Module):
@@ -64,7 +66,22 @@ class Attention(nn.Module):
     def forward(self, x, mask):
         future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).triu(1)
         causal = self.causal == "always" or (self.causal == "in_evaluation" and not self.training)
+        causal = causal or (self.causal == "without_padding" and mask.all())
         return x + self.gate * self.layer(x, future if causal else None, ~mask)
+
+
+class Shifted(nn.Module):
+    def __init__(self, dim, by):
+        super().__init__()
+        self.by = by
+
+    def forward(self, x, mask):
+        return x + F.pad(x, (0, 0, 0, self.by))[:, self.by :]
+
+
+class Branching(Sum):
+    def forward(self, x, mask):
+        return x if mask.all() else x * mask.unsqueeze(2)
 
 
 class LastOnly(Sum):

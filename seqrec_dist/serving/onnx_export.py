@@ -1,7 +1,9 @@
 """Writes a model for services without this package: an ONNX encoder, and item vectors for any vector index."""
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +79,7 @@ def _traced(encoder: _Encoder) -> onnx.ModelProto:
     names = ["items", "times"] if encoder.model.settings.reads_times else ["items"]
     sizes = {name: {0: "batch", 1: "length"} for name in names}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):  # a failed trace prints its graph
         example = tuple(torch.zeros(2, 5, dtype=torch.int64) for _ in names)
         try:
             program = torch.onnx.export(

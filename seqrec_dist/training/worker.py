@@ -21,6 +21,7 @@ from seqrec_dist.training.checkpoints.keeper import Checkpoints, has_checkpoint
 from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
+from seqrec_dist.training.optim.precision import DTYPES, resolve_precision
 from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
 from seqrec_dist.training.warm_start import inherit_rows
@@ -43,7 +44,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
     # The lease has a random name, so a worker that finds it sees the very storage that the driver sees.
     require_files({"run.dir": job.lease.file, "data.path": job.dataset.catalog.file}, group)
     if job.settings.model.is_custom:
-        check_encoder(job.settings.model)
+        precision = resolve_precision(job.settings, job.dataset.manifest.items, group.device)
+        check_encoder(job.settings.model, group.device, DTYPES[precision])
     earlier = None
     if job.settings.train.init_from and not has_checkpoint(job.folder.checkpoints):
         folder = Location.parse(job.settings.train.init_from) / "model"

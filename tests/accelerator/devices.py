@@ -5,6 +5,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import torch
+
 from seqrec_dist.ops.device import use_gpu
 
 # Read on import, before the suite hides the GPUs from the tests that compare with the CPU bit for bit.
@@ -39,6 +41,7 @@ class Devices:
         """A worker's device. It is called in the worker's own process."""
         if self.gpus:
             _show_gpus(os.environ, self.visible)
+            torch.backends.cudnn.allow_tf32 = False  # its RNNs would round fp32 to 10 bits
             return use_gpu(rank)
         from tests.accelerator import simulator  # importing it registers operators
 

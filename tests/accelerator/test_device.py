@@ -88,6 +88,8 @@ def test_it_trains_resumes_evaluates_and_recommends_as_the_cpu_does(
     "extra",
     [
         "model.heads=2 model.tied=false train.clip=0.5 train.accumulation=2 loss.negatives=8 loss.sampling=mixed",
+        "model.name=tests.custom:Recurrent model.options.depth=2",
+        pytest.param("model.name=tests.custom:Recurrent model.options.kind=GRU", marks=pytest.mark.slow),
         "train.table_optimizer=rowwise model.layers=0 model.temperature=0",
         *(pytest.param(f"train.zero_stage={stage} train.clip=0.5", marks=pytest.mark.slow) for stage in (1, 2, 3)),
     ],

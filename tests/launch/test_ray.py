@@ -147,7 +147,7 @@ def test_workers_find_a_users_code_in_the_folder_where_the_command_ran(head, arg
     (tmp_path / "mine.py").write_text(Path(custom.__file__).read_text())
     seqrec = [Path(RAY).with_name("seqrec"), "train", *arguments, "model.name=mine:Recurrent", "loss.name=mine:hinge"]
     subprocess.run([*seqrec, "run.dir=run"], cwd=tmp_path, env=head.environment, check=True)
-    assert "encoder.network.lstm.weight_hh_l0" in weights_of(tmp_path / "run")
+    assert "encoder.network.rnn.weight_hh_l0" in weights_of(tmp_path / "run")
 
 
 def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import seqrec_dist
+from seqrec_dist.distributed.group import CPU
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.export import export
@@ -66,6 +67,13 @@ def test_its_export_scores_as_the_model_does(run, histories, tmp_path):
     (queries,) = onnxruntime.InferenceSession(tmp_path / "encoder.onnx").run(None, {"items": items})
     expected = [found.scores[0] for found in model.recommend(histories, k=1, exclude_seen=False)]
     np.testing.assert_allclose((queries @ np.load(tmp_path / "item_vectors.npy").T).max(1), expected, atol=1e-4)
+
+
+def test_an_encoder_that_does_not_trace_is_refused_by_export_alone(small_log, tmp_path, capfd):
+    train(f"data.path={small_log}", f"run.dir={tmp_path / 'run'}", *TINY, "model.name=tests.custom:Branching")
+    with pytest.raises(UserError, match=r"cannot export model\.name=tests\.custom:Branching"):
+        export(f"run.dir={tmp_path / 'run'}", f"out={tmp_path / 'export'}", "trust_code=true")
+    assert (capfd.readouterr().err, (tmp_path / "export").exists()) == ("", False)
 
 
 def test_a_saved_import_path_is_imported_only_with_trust_code(run, trained, tmp_path, monkeypatch):
@@ -146,7 +154,7 @@ def test_buffers_that_learn_are_served_and_resume_bit_for_bit(workers, small_log
 
 def test_a_causal_transformer_passes_the_check_which_leaves_the_callers_random_numbers_alone():
     before = torch.get_rng_state()
-    check_encoder(ModelSettings("tests.custom:Attention", dim=8))
+    check_encoder(ModelSettings("tests.custom:Attention", dim=8), CPU, torch.float32)
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -156,6 +164,9 @@ def test_a_causal_transformer_passes_the_check_which_leaves_the_callers_random_n
         ("model.name=tests.custom:Recurrent model.options.both_ways=true", "reads the future"),
         ("model.name=tests.custom:Attention model.options.causal=never", "reads the future"),
         ("model.name=tests.custom:Attention model.options.causal=in_evaluation", "reads the future"),
+        ("model.name=tests.custom:Attention model.options.causal=without_padding", "reads the future"),
+        ("model.name=tests.custom:Shifted model.options.by=1", "reads the future"),
+        ("model.name=tests.custom:Shifted model.options.by=40 model.max_len=50", "reads the future"),
         ("model.name=tests.custom:Recurrent model.options.batch_first=false", "mixes users"),
         ("model.name=tests.custom:LastOnly", r"input's shape, \[3, 6, 8\], not shape \[3, 8\]"),
         ("model.name=torch.nn:LayerNorm", r"fails in forward\(x, mask\)"),

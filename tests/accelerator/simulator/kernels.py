@@ -30,6 +30,8 @@ def register():
         "resize_": _resize,
         "set_": lambda x: point(x, torch.empty(0, dtype=x.dtype)),
     }
+    _library.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
+    _library.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradPrivateUse1")
     for full_name, entry in entries.items():
         name, _, overload = full_name.partition(".")
         backends = _backends(entry) | _backends(entries.get(entry.get("structured_delegate"), {}))
@@ -118,6 +120,22 @@ def _to_copy(x, *, dtype=None, device=None, non_blocking=False, memory_format=No
     elif non_blocking:
         PINNED.add(fresh.untyped_storage())
     return _copy(fresh, x, non_blocking)
+
+
+def _lstm_cell(input_gates, hidden_gates, cell, input_bias=None, hidden_bias=None):
+    """Off the CPU, torch's RNNs call cells that have no CPU kernel. The last result is their workspace."""
+    gates = input_gates + hidden_gates + (0 if input_bias is None else input_bias + hidden_bias)
+    admit, keep, candidate, emit = gates.chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, gates
+
+
+def _gru_cell(input_gates, hidden_gates, hidden, input_bias=None, hidden_bias=None):
+    if input_bias is not None:
+        input_gates, hidden_gates = input_gates + input_bias, hidden_gates + hidden_bias
+    reset, keep, _ = (input_gates + hidden_gates).sigmoid().chunk(3, 1)
+    candidate = (input_gates.chunk(3, 1)[2] + reset * hidden_gates.chunk(3, 1)[2]).tanh()
+    return candidate + keep * (hidden - candidate), input_gates
 
 
 def _resize(x, size, memory_format=None):
