@@ -9,7 +9,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -62,7 +63,7 @@ def connect(fewest_cpus: int = 1) -> Iterator[None]:
         if not ray.is_initialized():
             if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler for good
                 cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-            cleanup.callback(ray.shutdown)
+            cleanup.callback(ray.shutdown if running_already else partial(_shut_down, ray))
             with warnings.catch_warnings(action="ignore"):
                 if running_already:
                     _join(ray, os.environ["RAY_ADDRESS"])
@@ -94,6 +95,20 @@ def _start(ray: Any, cpus: int, home: Path) -> None:
             object_store_memory=100 << 20,  # workers exchange nothing through it
             **_QUIET,
         )
+
+
+def _shut_down(ray: Any) -> None:
+    """Ends the private cluster, with any worker that hung on its way out, which Ray would leave behind."""
+    import psutil
+
+    workers = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            workers += [child] if " ".join(child.cmdline()).startswith("ray::") else []
+    ray.shutdown()
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
 
 
 @contextmanager

@@ -220,3 +220,31 @@ def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tm
     assert f"Stopped and saved at step {newest_step(tmp_path):,}" in output
     _, alive = psutil.wait_procs(members, timeout=30)
     assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
+
+
+HANG_AT_EXIT = """
+import os, sys, time
+from seqrec_dist.launch.ray_connection import connect
+
+class Actor:
+    def hang_at_exit(self):
+        sys.modules["__main__"].last = type("Last", (), {"__del__": lambda _, sleep=time.sleep: sleep(100)})()
+        return os.getpid()
+
+    def leave(self):
+        ray.actor.exit_actor()
+
+with connect():
+    import ray
+    actor = ray.remote(Actor).remote()
+    print(ray.get(actor.hang_at_exit.remote()))
+    ray.wait([actor.leave.remote()])
+"""
+
+
+@pytest.mark.slow
+def test_a_local_ray_leaves_no_worker_behind_that_hung_on_its_way_out():
+    pid = int(subprocess.check_output([sys.executable, "-c", HANG_AT_EXIT]))
+    with suppress(psutil.NoSuchProcess):
+        _, alive = psutil.wait_procs([psutil.Process(pid)], timeout=5)
+        assert [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE] == []
