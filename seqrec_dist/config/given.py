@@ -53,8 +53,8 @@ def read_given(arguments: Sequence[str] = (), sections: Mapping[str, Any] | None
             recipe = read_recipe(argument)
         else:
             raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
-    values.update({key: literal(_plain(value)) for key, value in flatten(sections or {})})
-    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), _with_item_lists(values))
+    keywords = _with_item_lists({key: _plain(value) for key, value in flatten(sections or {})})
+    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), values).with_values(keywords)
     for key in given.values:
         entry_of(key)
     return given
@@ -100,7 +100,7 @@ def _plain(value: Any) -> Any:
         return f"{value.__module__}:{value.__qualname__}"
     if isinstance(value, list | tuple | set | range) or getattr(value, "ndim", 0) == 1:
         return [_plain(element) for element in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
 
 
 def _with_item_lists(values: Values) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The model around a user's own encoder, which `model.name=pkg.module:Class` names."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -39,7 +41,7 @@ class CustomEncoder(Encoder):
 def _build_network(settings: ModelSettings) -> nn.Module:
     kind = import_object("model.name", settings.name)
     try:
-        network = kind(settings.dim, **settings.options)
+        network = kind(settings.dim, **copy.deepcopy(settings.options))
     except Exception as error:
         arguments = ", ".join([str(settings.dim), *(f"{name}={value!r}" for name, value in settings.options.items())])
         raise UserError(

@@ -124,11 +124,14 @@ def test_numpy_values_paths_and_classes_are_taken_as_their_plain_forms(tmp_path)
         "model": UserError,
         "options": {"sizes": [np.int32(1)], "file": tmp_path / "${x}"},
         "deny": np.array([4, 5]),
+        "allow": {"${x}"},
+        "old_until": np.datetime64("2024-06-01"),
         "tune": {"space": {"train.lr": np.logspace(-2, -1, 2)}},
     }
     typed = ["model.dim=8", "train.lr=0.1", "model.tied=false", "eval.cutoffs=[3,7]", "eval.protocols=[full]"]
     typed += [f"run.dir={tmp_path}", "model.name=seqrec_dist.errors:UserError", "model.options.sizes=[1]"]
     typed += [f"model.options.file={tmp_path}/\\${{x}}", 'deny=["4", "5"]', "tune.space.train.lr=[0.01,0.1]"]
+    typed += ['allow=["${x}"]', "train.old_until=2024-06-01"]
     settings = compose(read_given([], spell_out(keywords)).values)
     assert settings == compose(read_given(typed).values)
     assert settings.model.options == {"sizes": [1], "file": f"{tmp_path}/${{x}}"}

@@ -20,7 +20,7 @@ from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.recommend import recommend
 from seqrec_dist.train import train
 from tests import custom
-from tests.support import LIKE_SGD, TINY, assert_same_run, metrics_of, weights_of
+from tests.support import LIKE_SGD, TINY, assert_same_run, metrics_of, weights_of, write_log
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +139,29 @@ def test_odd_weights_and_buffers_give_one_run_on_any_workers_and_across_a_resume
     assert_same_run(tmp_path / "run", tmp_path / "alone", tolerance=2e-5)
     if encoder == "Awkward":
         assert weights_of(tmp_path / "run")["encoder.network.calls"] == metrics_of(tmp_path / "run")["step"]
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_frozen_weights_and_buffers_of_a_warm_start_survive_a_resume_on_other_workers(
+    workers, small_log, tmp_path, stage
+):
+    arguments = [f"data.path={small_log}", *TINY, "model.name=tests.custom:Awkward", "train.epochs=1"]
+    workers.train(1, tmp_path / "earlier", *arguments, "run.seed=1")
+    arguments += [f"train.init_from={tmp_path / 'earlier'}", f"train.zero_stage={stage}"]
+    with pytest.raises(Stopped):
+        workers.train(2, tmp_path / "run", *arguments, stop_at=2)
+    workers.train(3, tmp_path / "run", *arguments)
+    for name in ("encoder.network.frozen.weight", "encoder.network.noise"):
+        assert torch.equal(weights_of(tmp_path / "run")[name], weights_of(tmp_path / "earlier")[name])
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_workers_whose_histories_fall_into_other_groups_compute_one_run(workers, tmp_path, stage):
+    log = write_log(tmp_path / "log.csv", [range(90), *(range(n % 7, n % 7 + 4 + n % 3) for n in range(40))])
+    arguments = [f"data.path={log}", *TINY, *LIKE_SGD, "model.name=tests.custom:Recurrent", "model.max_len=99"]
+    for size in (1, 2):
+        workers.train(size, tmp_path / str(size), *arguments, f"train.zero_stage={stage}")
+    assert_same_run(tmp_path / "2", tmp_path / "1", tolerance=1e-5)
 
 
 def test_buffers_that_learn_are_served_and_resume_bit_for_bit(workers, small_log, tmp_path):

@@ -20,7 +20,7 @@ from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.settings import CheckpointSettings
 from seqrec_dist.training.step import Learner
 
-_AVERAGE = "average.safetensors"
+_AVERAGE, _UNTRAINED = "average.safetensors", "untrained.safetensors"
 
 
 def _name(kind: str, step: int) -> str:
@@ -59,6 +59,8 @@ class Checkpoints:
             save_table(learner.table, folder / "table")
             if learner.average and self._group.leads:
                 write_tensors(Location.parse(folder / _AVERAGE), learner.average.weights)
+            if (untrained := learner.engine.untrained_state()) and self._group.leads:
+                write_tensors(Location.parse(folder / _UNTRAINED), untrained)
 
         content = {
             "workers": self._group.size,
@@ -153,9 +155,11 @@ class Checkpoints:
         learner.engine.load(Path(folder.path) if folder.is_local else scratch, marker["workers"], scratch)
         shutil.rmtree(scratch, ignore_errors=True)
         load_table(learner.table, folder / "table")
+        if _UNTRAINED in marker["files"]:
+            learner.engine.load_untrained_state(read_tensors(folder / _UNTRAINED))
         if learner.average:
-            for key, weight in read_tensors(folder / _AVERAGE).items():
-                learner.average.weights[key].copy_(weight)
-        for key, value in marker["scalars"].items():
-            learner.scalars[key].fill_(value)
+            for name, weight in read_tensors(folder / _AVERAGE).items():
+                learner.average.weights[name].copy_(weight)
+        for name, value in marker["scalars"].items():
+            learner.scalars[name].fill_(value)
         return Progress.from_json(marker["progress"])

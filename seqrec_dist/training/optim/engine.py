@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,12 +118,22 @@ class Engine:
         return {name: gather(w) for name, w in self._objective.model.named_parameters() if w.requires_grad}
 
     def untrained_state(self) -> dict[str, Tensor]:
-        """The buffers and frozen weights that a user's encoder may have. All workers call this together."""
+        """Copies of the buffers and frozen weights that a user's encoder may have. All workers call this together."""
+        with self._untrained() as state:
+            return {name: tensor.detach().clone() for name, tensor in state.items()}
+
+    def load_untrained_state(self, saved: dict[str, Tensor]) -> None:
+        """Restores an `untrained_state`, which DeepSpeed loses in part when it converts for other workers."""
+        with self._untrained() as state:
+            for name, tensor in state.items():
+                tensor.copy_(saved[name])
+
+    @contextmanager
+    def _untrained(self) -> Iterator[dict[str, Tensor]]:
         model = self._objective.model
         frozen = {name: weight for name, weight in model.named_parameters() if not weight.requires_grad}
-        with self._deepspeed.zero.GatheredParameters(list(frozen.values()), enabled=self._stage == 3):
-            state = {name: weight.detach().clone() for name, weight in frozen.items()}
-        return state | {name: model.get_buffer(name) for name in self._buffer_names}
+        with self._deepspeed.zero.GatheredParameters(list(frozen.values()), modifier_rank=0, enabled=self._stage == 3):
+            yield frozen | {name: model.get_buffer(name) for name in self._buffer_names}
 
     def save(self, folder: Path) -> None:
         (folder / TAG).mkdir(parents=True, exist_ok=True)
