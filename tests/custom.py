@@ -59,7 +59,7 @@ class Sum(nn.Module):
 class Attention(nn.Module):
     def __init__(self, dim, causal="always"):
         super().__init__()
-        self.layer = nn.TransformerEncoderLayer(dim, 2, dim, batch_first=True)
+        self.layer = nn.TransformerEncoderLayer(dim, 2, dim, dropout=0, batch_first=True)
         self.gate = nn.Parameter(torch.zeros(()))
         self.causal = causal
 

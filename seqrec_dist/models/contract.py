@@ -35,7 +35,8 @@ def check_encoder(settings: ModelSettings, device: torch.device, dtype: torch.dt
         mask = torch.arange(length) < torch.tensor([[length], [length], [-(-length // 2)]])
         x, other = torch.randn(2, 3, length, settings.dim) * mask.unsqueeze(2)
         for training in (False, True):
-            for module in network.train(training).modules():
+            network.train(training)
+            for module in network.modules():
                 if isinstance(module, _BATCH_NORMS):  # their statistics span the batch in training, and only there
                     module.eval()
             _check_dependencies(settings.name, network, x, other, mask)

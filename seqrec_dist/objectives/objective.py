@@ -22,7 +22,7 @@ _FEWEST_TARGETS, _MOST_SCORES = 768, 2**26
 
 
 class Objective(nn.Module):
-    """`dtype` is the precision of the encoder and of the scores."""
+    """The module that the engine trains. `dtype` is the precision of the encoder and of the scores."""
 
     def __init__(
         self, model: Model, loss: LossSettings, num_items: int, group: Group, dtype: torch.dtype = torch.float32
@@ -68,9 +68,8 @@ class Objective(nn.Module):
         with torch.no_grad():
             scores = (queries * keys).sum(2)
             found = self.loss(scores[0], scores[1:].T.masked_fill(batch.hits, HIDDEN))
-            by_score = torch.cat([found.by_positive.unsqueeze(0), found.by_negative.T * found.factor]).mul_(
-                batch.weights
-            )
+            by_negative = found.by_negative.T * found.factor
+            by_score = torch.cat([found.by_positive.unsqueeze(0), by_negative]).mul_(batch.weights)
             by_input = [(by_score.unsqueeze(2) * keys).sum(0), by_score.unsqueeze(2) * queries]
         return _WithGradients.apply(found.loss @ batch.weights.sign(), by_input, queries, keys)
 

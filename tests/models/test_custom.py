@@ -125,7 +125,12 @@ def test_a_users_bpr_trains_as_ours_does_and_its_model_needs_no_trust(workers, s
 
 @pytest.mark.parametrize(
     ("encoder", "stage"),
-    [*(("Awkward", stage) for stage in range(4)), ("Recurrent", 3), *(("Sum", stage) for stage in (0, 2, 3))],
+    [
+        *(("Awkward", stage) for stage in range(4)),
+        ("Recurrent", 3),
+        ("Attention", 3),
+        *(("Sum", stage) for stage in (0, 2, 3)),
+    ],
 )
 def test_odd_weights_and_buffers_give_one_run_on_any_workers_and_across_a_resume(
     workers, small_log, tmp_path, encoder, stage

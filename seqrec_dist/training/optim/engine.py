@@ -26,10 +26,7 @@ TAG = "deepspeed"
 
 
 def _import_deepspeed(device: torch.device) -> Any:
-    """Imports DeepSpeed for this device.
-
-    DeepSpeed settles on its device when it is first imported, so it waits until the worker knows its own.
-    """
+    """Imports DeepSpeed. It settles on its device as it is imported, so that waits until the worker knows its own."""
     os.environ.update(deepspeed_environment(device))
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")  # ZeRO's calls
