@@ -5,6 +5,7 @@ from typing import Any
 
 from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
+from seqrec_dist.launch.guest import process_state_kept
 
 VERB = Verb(
     "evaluate",
@@ -24,6 +25,7 @@ VERB = Verb(
 )
 
 
+@process_state_kept()
 def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
     """Evaluates a run's model by any protocol, on its own data or a newer log, and compares it with another run.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
+from seqrec_dist.launch.guest import process_state_kept
 
 VERB = Verb(
     "export",
@@ -20,6 +21,7 @@ VERB = Verb(
 FORMAT_VERSION = 1
 
 
+@process_state_kept()
 def export(*arguments: Any, **sections: Any) -> str:
     """Writes a run's encoder as ONNX, and item vectors whose inner product with its output ranks as the model does.
 
@@ -38,7 +40,7 @@ def export(*arguments: Any, **sections: Any) -> str:
         raise UserError("export needs ONNX. In the project's folder, run: pip install '.[export]'")
     from seqrec_dist.serving.onnx_export import ENCODER, TABLE, VECTORS, write_export
 
-    saved, out = model_to_serve(run.folder.root, run.settings.trust_code), Location.lasting("out", run.settings.out)
+    saved, out = model_to_serve(run.folder.root, run.settings.trust_code), run.output(run.settings.out)
     index, present = out / "export.json", {child.name for child in out.children()}
     if out.is_file() or (present & {ENCODER, TABLE, VECTORS, ITEMS} and index.name not in present):
         raise UserError(f"{out} holds files that are not an export's. Choose an empty or new folder.")

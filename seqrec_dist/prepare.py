@@ -7,6 +7,7 @@ from seqrec_dist.cli import Verb
 from seqrec_dist.config.checks import check
 from seqrec_dist.config.schema import compose
 from seqrec_dist.errors import UserError
+from seqrec_dist.launch.guest import process_state_kept
 
 if TYPE_CHECKING:
     from seqrec_dist.data.dataset import Dataset
@@ -24,6 +25,7 @@ VERB = Verb(
 )
 
 
+@process_state_kept()
 def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     """Turns a raw log into a dataset that any number of runs can train on.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from seqrec_dist.cli import Verb
 from seqrec_dist.errors import UserError
+from seqrec_dist.launch.guest import process_state_kept
 
 VERB = Verb(
     "recommend",
@@ -14,12 +15,16 @@ VERB = Verb(
     "Writes the best k items for each user of the run, or of another log, from their whole history.",
     ("run.dir", "data", "eval.exclude_seen", "cluster", "out", "k", "allow", "deny", "trust_code"),
     without=("data.split", "data.cut", "data.min_events"),
-    meanings={"out": "The file for the lists (path or URI): Parquet, or CSV if it ends in .csv or .csv.gz. Required."},
+    meanings={
+        "out": "The file for the lists (path or URI). It is Parquet unless it ends in .csv, .tsv, .jsonl or .json, "
+        "which may be followed by .gz or .zst. Required."
+    },
     uses_run=True,
     implied={"data.split": "none"},
 )
 
 
+@process_state_kept()
 def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     """Writes the best k items for each user of the run, or of another log, from their whole history.
 
@@ -28,12 +33,14 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     given, table = VERB.read(arguments, sections)
     # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.runs.finished import FinishedRun, model_to_serve
+    from seqrec_dist.serving.formats import output_format
 
     run = FinishedRun.open(given, table)
     settings = run.settings
     if settings.out is None:
         raise UserError("Say where the lists go, with out=FILE.parquet or out=FILE.csv.")
     out, saved = run.output_file(settings.out), model_to_serve(run.folder.root, run.settings.trust_code)
+    output_format(out.name)  # one that is not written is refused before any work
 
     from seqrec_dist.data.logs.item_list import read_item_list
     from seqrec_dist.launch.launcher import launch

@@ -1,10 +1,11 @@
 """`seqrec train [RECIPE] [key=value ...]`"""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from seqrec_dist.cli import TRAINING, Verb
+from seqrec_dist.launch.guest import process_state_kept
 
 VERB = Verb(
     "train",
@@ -16,12 +17,16 @@ VERB = Verb(
 
 @dataclass(frozen=True)
 class Run:
-    """`metrics` is the content of the run's `metrics.json`."""
+    """A finished run, which stands for its folder wherever a path is taken. `metrics` is its `metrics.json`."""
 
     dir: str
-    metrics: dict[str, Any]
+    metrics: dict[str, Any] = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return self.dir
 
 
+@process_state_kept()
 def train(*arguments: Any, **sections: Any) -> Run:
     """Trains a model on a log, or resumes its run, and tests the one that validation chose.
 

@@ -1,10 +1,11 @@
 """`seqrec tune [RECIPE] tune.space.KEY=[...] [key=value ...]`"""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from seqrec_dist.cli import TRAINING, Verb
+from seqrec_dist.launch.guest import process_state_kept
 
 _FOR_THE_RECIPE = "No trial reads it. It goes into the best recipe, for train."
 VERB = Verb(
@@ -34,9 +35,10 @@ class Search:
 
     dir: str
     recipe: str
-    trials: list[dict[str, Any]]
+    trials: list[dict[str, Any]] = field(repr=False)
 
 
+@process_state_kept()
 def tune(*arguments: Any, **sections: Any) -> Search:
     """Searches for the settings with the best validation metric, and writes them as a recipe for train.
 

@@ -79,12 +79,24 @@ def test_allow_and_deny_lists_bound_the_items(trained, tmp_path, content):
     assert {frozenset(items) for items in lists(tmp_path / "out").values()} == {frozenset({"i1", "i3"})}
 
 
-def test_a_csv_is_safe_to_open_in_a_spreadsheet(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.TSV", {"sep": "\t"}), ("a.jsonl", {"lines": True}), ("a.ndjson.gz", {"lines": True}), ("a.json", {})],
+)
+def test_out_has_the_format_that_its_name_says(trained, tmp_path, name, options):
+    for out in (name, "a.parquet"):
+        recommend(run={"dir": trained / "sasrec"}, out=tmp_path / out, k=2)
+    written = (pd.read_json if "json" in name else pd.read_csv)(tmp_path / name, **options)
+    pd.testing.assert_frame_equal(written, pd.read_parquet(tmp_path / "a.parquet"), check_dtype=False)
+
+
+@pytest.mark.parametrize(("name", "separator"), [("out.csv.gz", ","), ("out.tsv", "\t")])
+def test_a_csv_is_safe_to_open_in_a_spreadsheet(tmp_path, name, separator):
     items = ["=1+1", "+a", "-b", "@c", "-7", 'a,"b"']
     log = pd.DataFrame({"user": ["=cmd()"] * 6, "item": items})
     seqrec_dist.fit(log, *TINY, dir=tmp_path / "run")
-    recommend(run={"dir": tmp_path / "run"}, out=tmp_path / "out.csv.gz", eval={"exclude_seen": False})
-    out = pd.read_csv(tmp_path / "out.csv.gz", dtype=str)
+    recommend(run={"dir": tmp_path / "run"}, out=tmp_path / name, eval={"exclude_seen": False})
+    out = pd.read_csv(tmp_path / name, dtype=str, sep=separator)
     assert (set(out.user_id), set(out.item_id)) == ({"'=cmd()"}, {"'=1+1", "'+a", "'-b", "'@c", "-7", 'a,"b"'})
 
 
@@ -102,6 +114,7 @@ def test_a_run_with_a_time_cut_recommends_from_events_after_it_too(trained, tmp_
         (["allow=[none]"], "leave no item"),
         (["deny=missing.txt"], "not a file"),
         (["model.dim=3"], r"does not take model\.dim"),
+        (["out={run}/lists.xlsx"], r"does not write \.xlsx"),
         (["k=0"], "at least 1"),
         (["run.dir={log}"], "not a run"),
         (["data.item=timestamp", "data.time=none"], "knows none of this log's items"),

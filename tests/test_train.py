@@ -71,6 +71,27 @@ def test_a_prepared_dataset_trains_like_its_log(small_log, tmp_path):
         train(f"data.path={dataset.folder}", "data.ties=shuffle")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("model.dim=1000000", r"at least [\d,.]+ GB, and its device has .* model\.dim=1000000"),
+        ("loss.negatives=1000000 loss.sampling=per_position model.dim=4096", r"lower loss\.negatives=1000000"),
+        ("cluster.workers=100000", r"cluster\.workers=100000 would need at least 30,000 GB"),
+    ],
+)
+def test_sizes_that_cannot_fit_are_refused_by_name(small_log, tmp_path, arguments, message):
+    with pytest.raises(UserError, match=message):
+        train(f"data.path={small_log}", f"run.dir={tmp_path}", *arguments.split())
+
+
+def test_a_time_cut_that_leaves_nothing_to_test_is_refused_before_training(tmp_path):
+    rows = (f"s{session},i{step},{10 * session + step}\n" for session in range(9) for step in range(4))
+    (tmp_path / "log.csv").write_text("user,item,time\n" + "".join(rows))
+    with pytest.raises(UserError, match=r"both sides of data\.cut=55"):
+        train(f"data.path={tmp_path / 'log.csv'}", f"run.dir={tmp_path / 'run'}", "data.split=time", "data.cut=55")
+    assert not (tmp_path / "run/checkpoints").exists()
+
+
 def test_a_log_with_nothing_to_learn_is_refused(tmp_path):
     with pytest.raises(UserError, match="No user has two training events"):
         train(f"data.path={write_log(tmp_path / 'log.csv', [[1], [2, 3, 4]])}", f"run.dir={tmp_path / 'run'}")

@@ -54,7 +54,8 @@ def test_a_bad_space_is_refused_before_any_work(tmp_path, argument, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_recipe(trained, tmp_path):
+@pytest.mark.parametrize("interrupt", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_recipe(trained, tmp_path, interrupt):
     arguments = [
         f"data.path={trained / 'log.csv'}",
         *TINY,
@@ -68,7 +69,7 @@ def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_re
     arguments += [f"tune.space.train.lr={rates}"]
     with running(command(*arguments, verb="tune")) as first:
         wait_until(lambda: list(tmp_path.glob("trials/*/ended.json")), first)
-        first.send_signal(signal.SIGINT)
+        first.send_signal(interrupt)
         output, _ = first.communicate()
     assert first.returncode == 75, output
     ended = [file for file in tmp_path.glob("trials/*/ended.json") if "null" in file.read_text()]

@@ -28,6 +28,7 @@ class Recipe:
     values: Values = field(default_factory=dict)
     name: str | None = None
     from_run: bool = False
+    file: str | None = None
 
 
 def recipe_names() -> list[str]:
@@ -57,7 +58,7 @@ def read_recipe(path_or_name: str) -> Recipe:
     from_run = in_run or content.keys() >= _SECTIONS_OF_A_RUN
     # A run cannot vouch for itself.
     values = {key: value for key, value in flatten(content) if not (from_run and key == "trust_code")}
-    return Recipe(values, name, from_run)
+    return Recipe(values, name, from_run, str(file))
 
 
 def settings_yaml(settings: Settings) -> str:

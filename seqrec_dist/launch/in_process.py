@@ -16,6 +16,7 @@ from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
 from seqrec_dist.launch.task import Task
 from seqrec_dist.ops import device as devices
+from seqrec_dist.training.optim.engine import destroy_process_group
 
 
 @dataclass(frozen=True)
@@ -35,20 +36,20 @@ def gpu_count(cluster: ClusterSettings) -> int:
 
 
 def lone_group(device: torch.device) -> Group:
-    """A group of this process alone.
-
-    DeepSpeed needs a process group even for one worker. It stays up for later runs in this process.
-    """
+    """A group of this process alone. DeepSpeed needs a process group even for one worker."""
     return Group.join(dist.HashStore(), 0, 1, device, "127.0.0.1", timedelta(minutes=30))
 
 
 def run(task: Task, cluster: ClusterSettings, show: Callable[[Event], None], stoppable: bool) -> Any:
     if cluster.device == "cuda" and not gpu_count(cluster):
         raise UserError("cluster.device=cuda, but PyTorch finds no GPU here. Leave it out to train on the CPU.")
-    threads = torch.get_num_threads()
+    threads, had_group = torch.get_num_threads(), dist.is_initialized()
     torch.set_num_threads(cluster.threads or threads)
     try:
-        with stop_on_signal(stoppable) as stop:
-            return task.run(lone_group(devices.use_gpu(0) if gpu_count(cluster) else CPU), _DirectLink(show, stop))
+        device = devices.use_gpu(0) if gpu_count(cluster) else CPU
+        with stop_on_signal(stoppable) as stop, devices.generators_kept(device):
+            return task.run(lone_group(device), _DirectLink(show, stop))
     finally:
         torch.set_num_threads(threads)
+        if not had_group and dist.is_initialized():
+            destroy_process_group()

@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
+
+import psutil
 
 from seqrec_dist.errors import UserError
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes Ray listen on loopback only, on every system
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_worker_niceness": "0",  # at Ray's default of 15, any other busy process starves the workers
     # With no dashboard nothing reads these, and collecting them takes time from the workers' cores.
@@ -30,6 +31,7 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, since Ray remembers the first that it reads
 }
+_LONGEST_TMPDIR = 30
 # Holds the user's home folder for workers that were started with another.
 _REAL_HOME = "SEQREC_REAL_HOME"
 
@@ -56,7 +58,8 @@ def connect(fewest_cpus: int = 1) -> Iterator[None]:
     running_already = cluster_is_running()
     with ExitStack() as cleanup:
         if not running_already:
-            cleanup.enter_context(environment(**_PRIVATE))
+            cleanup.enter_context(environment(**_PRIVATE, **_short_socket_folder()))
+            cleanup.enter_context(_loopback_only())
             home = Path(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-ray-")))
         import ray  # only now: it reads some of the environment as it is imported
 
@@ -70,6 +73,25 @@ def connect(fewest_cpus: int = 1) -> Iterator[None]:
                 else:
                     _start(ray, max(usable_cores(), fewest_cpus), home)
         yield
+
+
+@contextmanager
+def _loopback_only() -> Iterator[None]:
+    """Makes Ray listen on loopback only, on every system. It reads this switch on import, which may have happened."""
+    from ray._private import ray_constants
+
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"):  # for the processes that it starts
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def _short_socket_folder() -> dict[str, str]:
+    """Moves Ray's sockets out of a TMPDIR that is too long, since their paths are limited to about 100 characters."""
+    too_long = len(os.fsencode(gettempdir())) > _LONGEST_TMPDIR and "RAY_TMPDIR" not in os.environ
+    return {"RAY_TMPDIR": "/tmp"} if too_long else {}
 
 
 def _join(ray: Any, address: str) -> None:
@@ -99,8 +121,6 @@ def _start(ray: Any, cpus: int, home: Path) -> None:
 
 def _shut_down(ray: Any) -> None:
     """Ends the private cluster, with any worker that hung on its way out, which Ray would leave behind."""
-    import psutil
-
     workers = []
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):

@@ -9,6 +9,7 @@ from seqrec_dist.core.imports import extend_search_path, search_path
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import connect, environment, restore_home
 from seqrec_dist.launch.settings import ClusterSettings
+from seqrec_dist.launch.signals import interrupt_on_sigterm
 
 # Trials keep their own files, and the caller shows their progress.
 _QUIET = {
@@ -31,7 +32,12 @@ def search(
     Calls `ended` with the number of each trial that finishes or is stopped for being poor. Tune pickles it.
     """
     folders = search_path()
-    with connect(cluster.fewest_cpus), environment(**_QUIET), TemporaryDirectory(prefix="seqrec-") as unused:
+    with (
+        connect(cluster.fewest_cpus),
+        interrupt_on_sigterm(),
+        environment(**_QUIET),
+        TemporaryDirectory(prefix="seqrec-") as unused,
+    ):
         import ray
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler

@@ -1,9 +1,10 @@
-"""Turns SIGTERM and Ctrl-C into a request to save and stop."""
+"""Turns SIGTERM and Ctrl-C into a request to save and stop, or into an interrupt."""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -19,12 +20,21 @@ def stop_on_signal(wanted: bool) -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = (
-        (signal.SIGTERM, signal.SIGINT) if wanted and threading.current_thread() is threading.main_thread() else ()
-    )
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
+    with _handled((signal.SIGTERM, signal.SIGINT) if wanted else (), request):
         yield stop
+
+
+def interrupt_on_sigterm() -> AbstractContextManager[None]:
+    """Makes SIGTERM raise KeyboardInterrupt, as Ctrl-C does."""
+    return _handled((signal.SIGTERM,), signal.default_int_handler)
+
+
+@contextmanager
+def _handled(numbers: Sequence[int], handler: Callable[[int, Any], Any]) -> Iterator[None]:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    try:
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -52,6 +53,13 @@ def use_gpu(index: int) -> torch.device:
     return device
 
 
+def memory_bytes(device: torch.device) -> int:
+    """All of the device's memory, used or not."""
+    if device.type == "cpu":
+        return int(psutil.virtual_memory().total + psutil.swap_memory().total)
+    return int(torch.get_device_module(GPU).get_device_properties(device).total_memory)
+
+
 def deepspeed_environment(device: torch.device) -> dict[str, str]:
     """The variables from which DeepSpeed learns its device."""
     return {"DS_ACCELERATOR": "cpu" if device.type == "cpu" else "cuda", "LOCAL_RANK": str(device.index or 0)}
@@ -60,6 +68,11 @@ def deepspeed_environment(device: torch.device) -> dict[str, str]:
 def seed_generator(device: torch.device, seed: int) -> None:
     """Seeds torch's random numbers on this device alone."""
     (torch.default_generator if device.type == "cpu" else torch.get_device_module(GPU)).manual_seed(seed)
+
+
+def generators_kept(device: torch.device) -> AbstractContextManager[Any]:
+    """Puts torch's random numbers, on the CPU and on this device, back as they were."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=GPU)
 
 
 def gains_from_bf16(device: torch.device, multiplications: int) -> bool:

@@ -18,6 +18,7 @@ from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.runs.identity import RunIdentity, stored_values
+from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class FinishedRun:
     settings: Settings
     table: Any
     other_data: bool
+    recipe_file: str | None
 
     @classmethod
     def open(cls, given: Given, table: Any) -> Self:
@@ -47,16 +49,22 @@ class FinishedRun:
         reading = sorted(key for key in stated if key.startswith("data.") and key != "data.path")
         if reading and is_prepared(settings.data.path):
             raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
-        return cls(folder, settings, table, table is not None or bool(reading) or "data.path" in stated)
+        other_data = table is not None or bool(reading) or "data.path" in stated
+        return cls(folder, settings, table, other_data, given.recipe.file)
+
+    def output(self, text: str) -> Location:
+        """The place that `out` names. Any that the command, the run or a compared run depends on is refused."""
+        out, settings = Location.lasting("out", text), self.settings
+        runs = [self.folder, *([RunFolder(Location.parse(settings.compare))] if settings.compare else [])]
+        refuse_inputs(out, [settings.data.path, settings.allow, settings.deny, self.recipe_file])
+        for run in runs:
+            refuse_inputs(out, [stored_values(run).get("data.path"), *files_of_run(run)])
+        return out
 
     def output_file(self, text: str) -> Location:
-        """Refuses a folder, and any file that the run or the command depends on."""
-        out, settings = Location.lasting("out", text), self.settings
-        inputs = [Location.parse(path) for path in (settings.data.path, settings.allow, settings.deny) if path]
-        if out.is_folder() or any(
-            f"{out.path}/".startswith(f"{place.path}/") for place in inputs + self.folder.contents
-        ):
-            raise UserError(f"out={text} is a folder, an input, or part of the run. Name another file.")
+        """Like `output`, for a single file."""
+        if (out := self.output(text)).is_folder():
+            raise UserError(f"out={text} is a folder. Name a file.")
         return out
 
     @contextmanager

@@ -41,7 +41,8 @@ class OpenRun:
         return self.identity.finished == self._limits and whole
 
     def start(self) -> None:
-        replace(self.identity, finished=None, refit=None).write(self.job.folder)
+        """Records the settings. An earlier refit is served until the run finishes, so a failed start loses nothing."""
+        replace(self.identity, finished=None).write(self.job.folder)
         self.job.folder.config.write(settings_yaml(self.settings))
 
     def finish(self, refit: str | None = None) -> None:
@@ -72,6 +73,11 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
         dataset = training_dataset(data, known.data, folder.data, say)
         if earlier and earlier.identity.dataset != dataset.manifest.fingerprint:
             raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")
+        if earlier is None and dataset.manifest.cut is not None and not dataset.manifest.users_in("test"):
+            raise UserError(
+                f"No user has events on both sides of data.cut={dataset.manifest.settings['cut']}, so there would be "
+                "nothing to test. Move the cut, or if users are single sessions, use data.split=leave_one_out."
+            )
 
         settings = resolve(given, dataset.manifest, earlier, warm_start)
         # With the prepared log in place of a table, config.yaml can resume the run without it.

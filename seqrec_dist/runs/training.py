@@ -7,6 +7,8 @@ from seqrec_dist.config.checks import unread_keys
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import Recipe, settings_yaml
 from seqrec_dist.config.schema import entry_of, literal, values_of
+from seqrec_dist.distributed.messages import EpochRecord
+from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.launch.launcher import launch
 from seqrec_dist.launch.task import Task
@@ -25,11 +27,11 @@ def train_run(given: Given, table: Any) -> tuple[RunFolder, Assessment]:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")
         else:
             _train(run, terminal)
-        assessment = Assessment.from_json(folder.metrics.read_json())
+        assessment, history = _read_results(folder)
         terminal.metrics(assessment)
         terminal.say(f"Model: {folder.model}\nReport: {folder.report}")
         if settings.train.refit:
-            epochs = next(record.epoch for record in folder.read_history() if record.step == assessment.step)
+            epochs = next(record.epoch for record in history if record.step == assessment.step)
             terminal.say(f"Refitting on all events for {epochs} epochs")
             refit, _ = train_run(_refit_given(run, epochs, table), table)
             run.finish(refit.root.name)
@@ -47,12 +49,20 @@ def _train(run: OpenRun, terminal: Terminal) -> None:
     run.start()
     with terminal:
         launch(Task("seqrec_dist.training.worker:work", run.job), settings.cluster, terminal.show, stoppable=True)
-    assessment = Assessment.from_json(folder.metrics.read_json())
+    assessment, history = _read_results(folder)
     title = f"{settings.model.name}: {folder.root.name}"
-    folder.report.write(
-        render_page(title, settings.eval.metric, assessment, folder.read_history(), summary, settings_yaml(settings))
-    )
-    run.finish()
+    folder.report.write(render_page(title, settings.eval.metric, assessment, history, summary, settings_yaml(settings)))
+    run.finish(run.identity.refit if settings.train.refit else None)  # an earlier refit serves until the next is done
+
+
+def _read_results(folder: RunFolder) -> tuple[Assessment, list[EpochRecord]]:
+    try:
+        return Assessment.from_json(folder.metrics.read_json()), folder.read_history()
+    except ValueError as error:
+        raise UserError(
+            f"{folder.metrics} or {folder.history.name} is damaged ({error}). Remove {folder.metrics.name}, and the "
+            "same command writes both again from the last checkpoint."
+        ) from error
 
 
 def _refit_given(run: OpenRun, epochs: int, table: Any) -> Given:

@@ -34,7 +34,7 @@ class _Encoder(nn.Module):
         super().__init__()
         self.model = model
         # A stand-in. The real table is written beside the graph, a chunk at a time.
-        self.register_buffer("table", torch.rand(3, model.table_width))
+        self.register_buffer("table", torch.rand(3, model.table_width, generator=torch.Generator()))
 
     def forward(self, items: Tensor, times: Tensor | None = None) -> Tensor:
         length = self.model.settings.max_len

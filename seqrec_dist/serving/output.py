@@ -1,4 +1,4 @@
-"""Streams recommended lists to a Parquet or CSV file."""
+"""Streams recommended lists to a file, in the format that `formats.output_format` gives."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from seqrec_dist.core.storage import Location
+from seqrec_dist.serving.formats import output_format
 from seqrec_dist.serving.lists import Lists
+
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
 def as_table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
@@ -32,25 +35,43 @@ def as_table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
 @contextmanager
 def open_output(out: Location) -> Iterator[Callable[[pa.Table], None]]:
     """Gives a function that appends rows. `out` is replaced only when all of them are written."""
-    is_csv = out.name.lower().endswith((".csv", ".csv.gz"))
+    kind = output_format(out.name)
     with TemporaryDirectory(prefix="seqrec-") as folder:
-        draft = Path(folder, out.name.lower())
+        # Both pyarrow and DuckDB take the compression from the file's ending.
+        whole = Path(folder, "lists" + Path(out.name.lower()).suffix)
+        draft = Path(folder, "draft") if kind in ("json", "jsonl") else whole
         writers: list[Any] = []
-        with pa.output_stream(draft, compression="detect" if is_csv else None) as stream:
+        with pa.output_stream(draft, compression="detect" if kind in _SEPARATORS else None) as stream:
 
             def append(table: pa.Table) -> None:
                 if not writers:
-                    writers.append((pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter)(stream, table.schema))
-                writers[0].write_table(
-                    pa.table(list(map(_inert, table.columns)), table.column_names) if is_csv else table
-                )
+                    writers.append(_writer(kind, stream, table.schema))
+                if kind in _SEPARATORS:
+                    table = pa.table(list(map(_inert, table.columns)), table.column_names)
+                writers[0].write_table(table)
 
             try:
                 yield append
             finally:
                 for writer in writers:
                     writer.close()
-        Location.parse(draft).copy_to(out)
+        if draft != whole:
+            _parquet_as_json(draft, whole, one_array=kind == "json")
+        Location.parse(whole).copy_to(out)
+
+
+def _writer(kind: str, stream: pa.NativeFile, schema: pa.Schema) -> Any:
+    if kind not in _SEPARATORS:
+        return pq.ParquetWriter(stream, schema)
+    return pyarrow.csv.CSVWriter(stream, schema, write_options=pyarrow.csv.WriteOptions(delimiter=_SEPARATORS[kind]))
+
+
+def _parquet_as_json(parquet: Path, target: Path, one_array: bool) -> None:
+    from seqrec_dist.data.logs import sql  # the other formats need no DuckDB
+
+    with sql.connect(parquet.parent) as db:
+        rows = f"FROM read_parquet({sql.paths([parquet])})"
+        db.execute(f"COPY ({rows}) TO {sql.text(target)} (FORMAT json, ARRAY {one_array})")
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

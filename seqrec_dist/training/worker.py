@@ -21,6 +21,7 @@ from seqrec_dist.training.checkpoints.keeper import Checkpoints, has_checkpoint
 from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
+from seqrec_dist.training.memory import refuse_what_cannot_fit
 from seqrec_dist.training.optim.precision import DTYPES, resolve_precision
 from seqrec_dist.training.progress import Progress
 from seqrec_dist.training.step import Learner
@@ -43,6 +44,8 @@ def work(job: Job, group: Group, link: Link) -> None:
 def _work(job: Job, group: Group, link: Link) -> None:
     # The lease has a random name, so a worker that finds it sees the very storage that the driver sees.
     require_files({"run.dir": job.lease.file, "data.path": job.dataset.catalog.file}, group)
+    batches = Batches(job.dataset, job.settings, group)
+    refuse_what_cannot_fit(job.settings, job.dataset.manifest, batches.steps_per_epoch, group)
     if job.settings.model.is_custom:
         precision = resolve_precision(job.settings, job.dataset.manifest.items, group.device)
         check_encoder(job.settings.model, group.device, DTYPES[precision])
@@ -51,7 +54,6 @@ def _work(job: Job, group: Group, link: Link) -> None:
         folder = Location.parse(job.settings.train.init_from) / "model"
         require_files({"train.init_from": folder / INDEX}, group)
         earlier = SavedModel.open(folder)
-    batches = Batches(job.dataset, job.settings, group)
     dense = read_dense(earlier) if earlier else None
     learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense)
     link.send(Note(_describe(job, learner, group)))

@@ -206,9 +206,12 @@ def test_a_run_starts_small_and_saves_to_grow_when_a_node_joins(head, arguments,
     assert driver.returncode == 75
 
 
-def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path):
+def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path, tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
-    with running(command(*arguments, f"run.dir={tmp_path}", "train.epochs=100000"), environment) as driver:
+    # Neither the caller's own import of Ray nor a TMPDIR too long for its sockets may get in the way.
+    environment["TMPDIR"] = str(tmp_path_factory.mktemp("long" * 20))
+    script = [sys.executable, "-c", "import ray; from seqrec_dist.cli import main; main()", "train"]
+    with running([*script, *arguments, f"run.dir={tmp_path}", "train.epochs=100000"], environment) as driver:
         wait_until(lambda: (tmp_path / "history.jsonl").exists() and (tmp_path / "history.jsonl").read_text(), driver)
         members = family(driver.pid)
         pids = {member.pid for member in members}

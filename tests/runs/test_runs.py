@@ -58,6 +58,16 @@ def test_a_model_whose_checkpoints_were_removed_is_not_trained_over(small_log, t
     assert snapshot(tmp_path / "model") == before
 
 
+@pytest.mark.parametrize("name", ["metrics.json", "history.jsonl"])
+def test_truncated_results_are_named_and_the_advice_brings_them_back(small_log, tmp_path, name):
+    whole = train(f"data.path={small_log}", f"run.dir={tmp_path}", *TINY)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:30])
+    with pytest.raises(UserError, match=r"is damaged .* Remove metrics\.json"):
+        train(f"run.dir={tmp_path}")
+    (tmp_path / "metrics.json").unlink()
+    assert (train(f"run.dir={tmp_path}"), len(history_of(tmp_path))) == (whole, 2)
+
+
 def test_a_run_that_saved_nothing_takes_new_settings(small_log, tmp_path):
     arguments = [f"data.path={small_log}", f"run.dir={tmp_path}", *TINY, "model.temperature=0"]
     with pytest.raises(UserError, match="NaN"):

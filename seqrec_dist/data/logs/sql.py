@@ -3,7 +3,7 @@
 import glob
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,21 @@ Database = duckdb.DuckDBPyConnection
 PROGRESS_SECONDS = 5.0
 
 
-def connect(scratch: Path, most_threads: int = 16) -> Database:
-    """A database in memory.
-
-    Memory is limited to 1 GB plus 0.5 GB per thread. What does not fit is spilled to `scratch`.
-    """
-    db = duckdb.connect(config={"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False})
-    (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {most_threads})")
-    db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'; SET TimeZone = 'UTC'")
-    db.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
-    return db
+@contextmanager
+def connect(scratch: Path, most_threads: int = 16) -> Iterator[Database]:
+    """A database that takes 1 GB of memory plus 0.5 GB per thread. What does not fit is spilled to `scratch`."""
+    with duckdb.connect(config={"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False}) as db:
+        (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {most_threads})")
+        db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'; SET TimeZone = 'UTC'")
+        with suppress(duckdb.InvalidInputException):  # in Jupyter it measures progress only if ipywidgets could show it
+            db.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+        try:
+            yield db
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # all that DuckDB leaves of a KeyboardInterrupt
+                db.interrupt()  # or closing would wait for the query's other threads
+                raise KeyboardInterrupt from None
+            raise
 
 
 @contextmanager

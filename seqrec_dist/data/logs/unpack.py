@@ -52,11 +52,22 @@ def unpack(root: Path, files: list[Path], scratch: Path, member: str = "") -> tu
                 plain = _with_plain_lines(plain)
         except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise UserError(f"Cannot read {file.name}: {error}") from error
+        if _is_unclosed_array(plain):
+            raise UserError(f"{file.name} is cut short: its JSON array does not end with ]. Copy or export it again.")
         if plain.stat().st_size:
             ready.append(plain)
     if not ready:
         raise UserError(f"{files[0].name} is empty.")
     return scratch, ready
+
+
+def _is_unclosed_array(file: Path) -> bool:
+    """Whether a JSON array lacks its end. If it stops between two records, DuckDB reads it without a word."""
+    if not (is_json(file) and _start(file).startswith(b"[")):
+        return False
+    with file.open("rb") as stream:
+        stream.seek(max(file.stat().st_size - 4096, 0))
+        return not stream.read().rstrip().endswith(b"]")
 
 
 def _decompressed(file: Path, place: Path, member: str) -> Path:

@@ -37,6 +37,12 @@ def _import_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
+def destroy_process_group() -> None:
+    """Ends `torch.distributed`. If DeepSpeed has seen it, DeepSpeed does that, since it must forget its own groups."""
+    comm = getattr(sys.modules.get("deepspeed"), "comm", None)
+    (comm if comm and comm.is_initialized() else torch.distributed).destroy_process_group()
+
+
 class Engine:
     """Trains an objective's dense weights, of which DeepSpeed sees fp32 values and a plain loss.
 

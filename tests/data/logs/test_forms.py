@@ -144,3 +144,10 @@ def test_a_time_format_settles_ambiguous_dates(tmp_path):
     text = "user,item,time\n1,a,01/02/2024\n1,b,03/01/2024\n"
     assert read(tmp_path, text, "data.time_format=%d/%m/%Y") == {"1": ["b", "a"]}
     assert read(tmp_path, text, "data.time_format=%m/%d/%Y") == {"1": ["a", "b"]}
+
+
+@pytest.mark.parametrize("end", ["", ",", ", {", ', {"user": 1, "it'])
+def test_a_json_array_that_is_cut_short_is_refused(tmp_path, end):
+    (tmp_path / "log.json").write_text('[{"user": 1, "item": 2}, {"user": 1, "item": 3}' + end)
+    with pytest.raises(UserError, match="cut short"):
+        prepared(tmp_path / "log.json")

@@ -1,0 +1,48 @@
+"""Keeps a verb's `out` away from every file that the command or its run depends on."""
+
+import glob
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.core.storage import Location
+from seqrec_dist.errors import UserError
+
+
+def refuse_inputs(out: Location, inputs: Iterable[str | Location | None]) -> None:
+    """Refuses an `out` that is one of the `inputs`, or would become part of one.
+
+    An input is a file, a folder or a glob. Links count as what they lead to.
+    """
+    for given in filter(None, inputs):
+        place = given if isinstance(given, Location) else Location.parse(given)
+        if place.scheme == out.scheme and _covers(place, out):
+            raise UserError(
+                f"out={out} would change {place}, which is an input or part of the run. Name another place."
+            )
+
+
+def files_of_run(folder: RunFolder) -> list[Location]:
+    """All that training wrote or will write, with the run's refits."""
+    return [*folder.contents, folder.leases, folder.tensorboard, folder.root / "refit-[0-9]*"]
+
+
+def _covers(place: Location, out: Location) -> bool:
+    if not place.is_local:
+        return _matches(out.path, place.path)
+    target = os.path.realpath(out.path)
+    if _matches(out.path, place.path) or _matches(target, os.path.realpath(place.path)):
+        return True
+    # Files in a folder or a glob may be links of their own, but only to a file that exists.
+    found = [Location(path) for path in [place.path, *glob.glob(place.path, recursive=True)] if os.path.exists(target)]
+    files = (file for match in found for file in (match.files() if match.is_folder() else [match]))
+    return any(os.path.realpath(file.path) == target for file in files)
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """Whether `path` is, or lies within, something that `pattern` names literally or as a glob."""
+    names, wanted = path.split("/"), pattern.split("/")
+    if "**" in wanted:
+        return fnmatchcase(path, pattern.replace("**/", "*"))
+    return len(names) >= len(wanted) and all(a == b or fnmatchcase(a, b) for a, b in zip(names, wanted, strict=False))
