@@ -38,4 +38,4 @@ def test_onnxruntime_and_faiss_give_the_models_lists(trained, tmp_path, name):
 
 def test_other_files_are_not_overwritten(trained):
     with pytest.raises(UserError, match="not an export's"):
-        export(f"run.dir={trained / 'sasrec'}", f"out={trained / 'sasrec/model'}")
+        export(f"run.dir={trained / 'sasrec'}", f"out={trained / 'dt4sr/model'}")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def process_state_kept() -> Iterator[None]:
-    """Undoes what torch, Ray and other libraries do to the environment, the exception hook and Python's random numbers."""
+    """Undoes what libraries do to the environment, the exception hook and Python's random numbers."""
     variables, hook, generator = dict(os.environ), sys.excepthook, random.getstate()
     try:
         yield

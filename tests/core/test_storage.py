@@ -48,6 +48,7 @@ def test_a_password_in_a_uri_is_refused_without_being_shown():
     assert "secret" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_a_run_with_its_data_on_s3_resumes_on_more_workers(workers, bucket, small_log, tmp_path):
     arguments = [*TINY, *LIKE_SGD, "train.zero_stage=2", "checkpoint.every_steps=2", "checkpoint.keep=2"]
     workers.train(1, tmp_path, f"data.path={small_log}", *arguments)

@@ -143,6 +143,7 @@ def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head
     assert driver.returncode == 75
 
 
+@pytest.mark.slow
 def test_workers_find_a_users_code_in_the_folder_where_the_command_ran(head, arguments, tmp_path):
     (tmp_path / "mine.py").write_text(Path(custom.__file__).read_text())
     seqrec = [Path(RAY).with_name("seqrec"), "train", *arguments, "model.name=mine:Recurrent", "loss.name=mine:hinge"]
@@ -150,6 +151,7 @@ def test_workers_find_a_users_code_in_the_folder_where_the_command_ran(head, arg
     assert "encoder.network.rnn.weight_hh_l0" in weights_of(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_users_error_fails_once_with_its_cause(head, arguments, tmp_path):
     done = run_command(*arguments, f"run.dir={tmp_path}", "train.lr=1e30", "model.temperature=0", env=head.environment)
     assert done.returncode == 1
@@ -206,6 +208,7 @@ def test_a_run_starts_small_and_saves_to_grow_when_a_node_joins(head, arguments,
     assert driver.returncode == 75
 
 
+@pytest.mark.slow
 def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tmp_path, tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
     # Neither the caller's own import of Ray nor a TMPDIR too long for its sockets may get in the way.

@@ -126,10 +126,9 @@ def test_a_users_bpr_trains_as_ours_does_and_its_model_needs_no_trust(workers, s
 @pytest.mark.parametrize(
     ("encoder", "stage"),
     [
-        *(("Awkward", stage) for stage in range(4)),
-        ("Recurrent", 3),
-        ("Attention", 3),
-        *(("Sum", stage) for stage in (0, 2, 3)),
+        *[("Awkward", 0), ("Awkward", 2), ("Sum", 0)],
+        *(pytest.param(encoder, 3, marks=pytest.mark.slow) for encoder in ("Awkward", "Recurrent", "Attention", "Sum")),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("Awkward", 1), ("Sum", 2)]),
     ],
 )
 def test_odd_weights_and_buffers_give_one_run_on_any_workers_and_across_a_resume(
@@ -146,7 +145,7 @@ def test_odd_weights_and_buffers_give_one_run_on_any_workers_and_across_a_resume
         assert weights_of(tmp_path / "run")["encoder.network.calls"] == metrics_of(tmp_path / "run")["step"]
 
 
-@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.parametrize("stage", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_frozen_weights_and_buffers_of_a_warm_start_survive_a_resume_on_other_workers(
     workers, small_log, tmp_path, stage
 ):

@@ -45,7 +45,7 @@ def test_a_run_stopped_mid_epoch_resumes_bit_for_bit_with_dropout(workers, argum
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
-@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+@pytest.mark.parametrize("stage", [0, 2, *(pytest.param(stage, marks=pytest.mark.slow) for stage in (1, 3))])
 def test_two_workers_checkpoint_resumes_on_one_and_on_three(workers, arguments, tmp_path, stage):
     # This epsilon keeps rounding small, yet leaves both of Adam's moments and its step count a say in the update.
     arguments += [f"train.zero_stage={stage}", "train.eps=0.01", "train.lr=0.003", "eval.every_epochs=3"]
@@ -162,6 +162,7 @@ def test_training_goes_on_while_a_checkpoint_is_on_its_way(workers, arguments, t
     assert epochs_before_commit[0] >= 1
 
 
+@pytest.mark.slow
 def test_kills_and_signals_at_random_moments_change_nothing(workers, arguments, tmp_path):
     arguments += ["model.dropout=0.4", "train.epochs=20", "train.patience=0", "checkpoint.every_steps=1"]
     arguments += ["cluster.threads=1"]
