@@ -83,9 +83,11 @@ class Model(nn.Module, ABC):
 
 def build_model(settings: ModelSettings, seed: int = 0) -> Model:
     """A model on the CPU whose first weights depend on `seed` only. A user's encoder is imported for it."""
-    kind = pkgutil.resolve_name(MODELS.get(settings.name, CUSTOM_MODEL))
     if settings.is_custom:
         import_object("model.name", settings.name)  # before seeding, since a first import may draw random numbers
+    elif settings.name not in MODELS:
+        raise UserError(f"This release has no model named {settings.name}. Upgrade seqrec_dist.")
+    kind = pkgutil.resolve_name(CUSTOM_MODEL if settings.is_custom else MODELS[settings.name])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model: Model = kind(settings)

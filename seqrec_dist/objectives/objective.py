@@ -30,7 +30,8 @@ class Objective(nn.Module):
         super().__init__()
         self.model = model
         self.dtype = dtype
-        self.loss: Loss = pkgutil.resolve_name(LOSSES.get(loss.name, CUSTOM_LOSS))(loss, num_items, group)
+        kind = pkgutil.resolve_name(CUSTOM_LOSS if loss.is_custom else LOSSES[loss.name])
+        self.loss: Loss = kind(loss, num_items, group)
 
     def forward(self, rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
         """The loss summed over the batch's targets. rows: [fetched items, table_width]. Full softmax needs `shard`."""

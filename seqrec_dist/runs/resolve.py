@@ -43,6 +43,7 @@ def resolve(
             refuse_known_targets(warm_start, manifest)
             values["eval.valid_after"] = draft.eval.valid_after or validation_start(warm_start, manifest)
     settings = compose(values)
+    _require_trust(given, settings)
     check(settings)
     return settings
 
@@ -54,6 +55,7 @@ def preview(given: Given, earlier: EarlierRun | None = None, warm_start: SavedMo
     """
     values = _decided(given, earlier, warm_start)
     settings = compose(values)
+    _require_trust(given, settings)
     check(settings, undecided=[key for key, entry in ENTRIES.items() if entry.option.by_log and key not in values])
     return settings
 
@@ -68,15 +70,15 @@ def chosen_keys(given: Given, settings: Settings) -> list[str]:
 def _decided(given: Given, earlier: EarlierRun | None, warm_start: SavedModel | None) -> dict[str, Any]:
     """The values that do not depend on the log."""
     if earlier:
-        values = _resumed(given, earlier)
-    elif warm_start:
-        values = _inherited(given, warm_start)
-    else:
-        values = given.values
-    for key in ("model.name", "loss.name"):
-        if is_import_path(values.get(key)) and key not in given.stated:
-            refuse_untrusted(key, values[key], compose(given.stated).trust_code)
-    return values
+        return _resumed(given, earlier)
+    return _inherited(given, warm_start) if warm_start else given.values
+
+
+def _require_trust(given: Given, settings: Settings) -> None:
+    """Refuses an import path that comes from a run's files and not from the user, unless the user trusts those."""
+    for key, name in (("model.name", settings.model.name), ("loss.name", settings.loss.name)):
+        if is_import_path(name) and key not in given.stated:
+            refuse_untrusted(key, name, compose(given.stated).trust_code)
 
 
 def _resumed(given: Given, earlier: EarlierRun) -> dict[str, Any]:

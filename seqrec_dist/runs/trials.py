@@ -67,9 +67,10 @@ class Trial:
         if self.ended:
             return
         self._end.remove()
-        # The search has checked these values, and its trust in the code that they name.
-        given = Given(Recipe({**self.shared, **literal(self.point)}, from_run=True))
-        given = given.with_values({"run.dir": str(self.folder.root), "trust_code": True})
+        # The search has checked these values, but the trial's own files get no more trust than the user gave.
+        values = {**self.shared, **literal(self.point)}
+        stated = {key: values[key] for key in ("model.name", "loss.name", "trust_code") if key in values}
+        given = Given(Recipe(values, from_run=True), stated).with_values({"run.dir": str(self.folder.root)})
         try:
             with open_run(given, lambda _: None) as run:
                 run.start()

@@ -82,6 +82,8 @@ def test_a_saved_import_path_is_imported_only_with_trust_code(run, trained, tmp_
         file.write_text(file.read_text().replace("tests.custom:Recurrent", "planted:Recurrent"))
     (copy / "config.yaml").write_text((copy / "config.yaml").read_text() + "trust_code: true\n")
     shutil.copy(copy / "config.yaml", tmp_path / "copied.yaml")
+    disguised = (copy / "config.yaml").read_text().replace("name: planted:Recurrent", "name: ${data.time_format}")
+    (tmp_path / "disguised.yaml").write_text(disguised.replace("time_format: null", "time_format: planted:Recurrent"))
     (tmp_path / "planted.py").write_text("open('imported', 'w').close()\nfrom tests.custom import Recurrent\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -95,10 +97,15 @@ def test_a_saved_import_path_is_imported_only_with_trust_code(run, trained, tmp_
         lambda: train("run.dir=run", "train.epochs=13"),
         lambda: train("run/config.yaml", "run.dir=new"),
         lambda: train("copied.yaml", "run.dir=new"),
+        lambda: train("disguised.yaml", "run.dir=new", "loss.name=bce"),
         lambda: train(f"data.path={trained / 'log.csv'}", "train.init_from=run"),
     ):
         with pytest.raises(UserError, match=r"saved with model\.name=planted:Recurrent.*trust_code=true"):
             use()
+    dotted = shutil.copytree(copy / "model", tmp_path / "dotted") / "model.json"
+    dotted.write_text(dotted.read_text().replace("planted:Recurrent", "planted.Recurrent"))
+    with pytest.raises(UserError, match=r"no model named planted\.Recurrent"):
+        seqrec_dist.load("dotted")
     assert not (tmp_path / "imported").exists()
     with pytest.raises(UserError, match=r"saved with loss\.name=tests\.custom:hinge"):
         train("run.dir=run", "model.name=planted:Recurrent")
