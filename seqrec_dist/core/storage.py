@@ -44,7 +44,8 @@ class Location:
         uri = urlsplit(text)
         if uri.scheme == "file":
             return cls(os.path.abspath(unquote(uri.path)))
-        if uri.password:
+        # A secret key may hold a slash, which ends the host part early. No bucket's name has a colon.
+        if uri.password or (uri.scheme in ("s3", "gs", "gcs") and ":" in uri.netloc and "@" in text):
             raise UserError("A URI holds a password, which would be printed and saved. Put it in the environment.")
         return cls((uri.netloc + uri.path).rstrip("/"), uri.scheme, uri.query and f"?{uri.query}")
 

@@ -42,9 +42,10 @@ def test_a_file_of_a_later_release_is_refused(tmp_path):
         read_versioned(file, newest=1)
 
 
-def test_a_password_in_a_uri_is_refused_without_being_shown():
+@pytest.mark.parametrize("password", ["secret", "secret/more", "/secret", "12/secret", "secret?a#b"])
+def test_a_password_in_a_uri_is_refused_without_being_shown(password):
     with pytest.raises(UserError, match="password") as error:
-        Location.parse("s3://key:secret@bucket/run")
+        Location.parse(f"s3://key:{password}@bucket/run")
     assert "secret" not in str(error.value)
 
 
