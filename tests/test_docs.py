@@ -44,3 +44,10 @@ def test_the_tutorials_commands_run(tmp_path):
 
 def test_the_settings_reference_is_current():
     assert subprocess.check_output([sys.executable, DOCS / "settings.py"]) == (DOCS / "settings.md").read_bytes()
+
+
+def test_every_link_between_pages_leads_to_a_file():
+    pages = [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]
+    targets = [page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert DOCS.parent / "CHANGELOG.md" in targets
+    assert [target for target in targets if not target.exists()] == []
