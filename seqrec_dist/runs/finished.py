@@ -56,9 +56,8 @@ class FinishedRun:
         """The place that `out` names. Any that the command, the run or a compared run depends on is refused."""
         out, settings = Location.lasting("out", text), self.settings
         runs = [self.folder, *([RunFolder(Location.parse(settings.compare))] if settings.compare else [])]
-        refuse_inputs(out, [settings.data.path, settings.allow, settings.deny, self.recipe_file])
-        for run in runs:
-            refuse_inputs(out, [stored_values(run).get("data.path"), *files_of_run(run)])
+        of_runs = [place for run in runs for place in (stored_values(run).get("data.path"), *files_of_run(run))]
+        refuse_inputs(out, [settings.data.path, settings.allow, settings.deny, self.recipe_file, *of_runs])
         return out
 
     def output_file(self, text: str) -> Location:

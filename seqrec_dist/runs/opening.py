@@ -12,7 +12,7 @@ from seqrec_dist.config.checks import refuse_ignored
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import settings_yaml
 from seqrec_dist.config.schema import Settings, compose, fixed_values
-from seqrec_dist.core.imports import import_object, is_import_path
+from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
@@ -102,9 +102,8 @@ def open_warm_start(settings: Settings) -> SavedModel | None:
 
 def require_imports(settings: Settings) -> None:
     """Refuses a user's encoder or loss that cannot be imported here."""
-    for key, name in (("model.name", settings.model.name), ("loss.name", settings.loss.name)):
-        if is_import_path(name):
-            import_object(key, name)
+    for key, name in settings.import_paths.items():
+        import_object(key, name)
 
 
 def _locate(given: Given, asked: Settings, table: Any, say: Callable[[str], None]) -> tuple[RunFolder, Data]:

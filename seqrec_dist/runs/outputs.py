@@ -15,7 +15,7 @@ def refuse_inputs(out: Location, inputs: Iterable[str | Location | None]) -> Non
 
     An input is a file, a folder or a glob. Links count as what they lead to.
     """
-    for given in filter(None, inputs):
+    for given in dict.fromkeys(filter(None, inputs)):  # each once, since a folder is walked
         place = given if isinstance(given, Location) else Location.parse(given)
         if place.scheme == out.scheme and _covers(place, out):
             raise UserError(
@@ -34,8 +34,10 @@ def _covers(place: Location, out: Location) -> bool:
     target = os.path.realpath(out.path)
     if _matches(out.path, place.path) or _matches(target, os.path.realpath(place.path)):
         return True
-    # Files in a folder or a glob may be links of their own, but only to a file that exists.
-    found = [Location(path) for path in [place.path, *glob.glob(place.path, recursive=True)] if os.path.exists(target)]
+    if not os.path.exists(target):
+        return False
+    # Files in a folder or a glob may be links of their own.
+    found = map(Location, {place.path, *glob.glob(place.path, recursive=True)})
     files = (file for match in found for file in (match.files() if match.is_folder() else [match]))
     return any(os.path.realpath(file.path) == target for file in files)
 

@@ -8,7 +8,7 @@ from seqrec_dist.config.checks import check
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.schema import ENTRIES, Settings, compose, entry_of, fixed_values, flatten, literal, values_of
 from seqrec_dist.core import dates
-from seqrec_dist.core.imports import is_import_path, refuse_untrusted
+from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.data.dataset import Manifest
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.leaks import refuse_known_targets, validation_start
@@ -76,8 +76,8 @@ def _decided(given: Given, earlier: EarlierRun | None, warm_start: SavedModel | 
 
 def _require_trust(given: Given, settings: Settings) -> None:
     """Refuses an import path that comes from a run's files and not from the user, unless the user trusts those."""
-    for key, name in (("model.name", settings.model.name), ("loss.name", settings.loss.name)):
-        if is_import_path(name) and key not in given.stated:
+    for key, name in settings.import_paths.items():
+        if key not in given.stated:
             refuse_untrusted(key, name, compose(given.stated).trust_code)
 
 

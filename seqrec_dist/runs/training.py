@@ -25,9 +25,9 @@ def train_run(given: Given, table: Any) -> tuple[RunFolder, Assessment]:
         terminal = Terminal(settings.eval.metric)
         if run.finished:
             terminal.say("This run is finished. A higher train.epochs, .max_steps or .patience continues it.")
+            assessment, history = _read_results(folder)
         else:
-            _train(run, terminal)
-        assessment, history = _read_results(folder)
+            assessment, history = _train(run, terminal)
         terminal.metrics(assessment)
         terminal.say(f"Model: {folder.model}\nReport: {folder.report}")
         if settings.train.refit:
@@ -38,7 +38,8 @@ def train_run(given: Given, table: Any) -> tuple[RunFolder, Assessment]:
     return folder, assessment
 
 
-def _train(run: OpenRun, terminal: Terminal) -> None:
+def _train(run: OpenRun, terminal: Terminal) -> tuple[Assessment, list[EpochRecord]]:
+    """Launches the workers and writes the report. Returns the metrics and the history that they left."""
     settings, folder, dataset = run.settings, run.job.folder, run.job.dataset
     summary = describe_dataset(dataset.manifest)
     terminal.say(f"{summary}\n{describe_evaluation(dataset, settings.eval)}")
@@ -53,6 +54,7 @@ def _train(run: OpenRun, terminal: Terminal) -> None:
     title = f"{settings.model.name}: {folder.root.name}"
     folder.report.write(render_page(title, settings.eval.metric, assessment, history, summary, settings_yaml(settings)))
     run.finish(run.identity.refit if settings.train.refit else None)  # an earlier refit serves until the next is done
+    return assessment, history
 
 
 def _read_results(folder: RunFolder) -> tuple[Assessment, list[EpochRecord]]:

@@ -113,3 +113,9 @@ class WorkerSettings:
     train: TrainSettings = field(default_factory=TrainSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
+
+    @property
+    def import_paths(self) -> dict[str, str]:
+        """The user's own encoder and loss, if any, by the key that names each."""
+        parts: dict[str, ModelSettings | LossSettings] = {"model.name": self.model, "loss.name": self.loss}
+        return {key: part.name for key, part in parts.items() if part.is_custom}
