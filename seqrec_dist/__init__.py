@@ -35,7 +35,7 @@ def load(path: str | os.PathLike[str], trust_code: bool = False) -> "Recommender
     One with a user's own encoder needs `trust_code`, since loading it imports the module that its files name.
     """
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import model_to_serve
+    from seqrec_dist.runs.finished import model_to_serve, with_current
     from seqrec_dist.serving.recommender import Recommender
 
-    return Recommender(model_to_serve(Location.parse(path), trust_code))
+    return with_current(lambda: model_to_serve(Location.parse(path), trust_code), Recommender)

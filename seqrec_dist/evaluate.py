@@ -4,7 +4,6 @@ import sys
 from typing import Any
 
 from seqrec_dist.cli import Verb
-from seqrec_dist.errors import UserError
 from seqrec_dist.launch.guest import process_state_kept
 
 VERB = Verb(
@@ -33,32 +32,14 @@ def evaluate(*arguments: Any, **sections: Any) -> dict[str, Any]:
     """
     given, table = VERB.read(arguments, sections)
     # Imported here so that --help and a mistyped setting answer at once.
-    from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import FinishedRun, validated_model
+    from seqrec_dist.report.terminal import Terminal
+    from seqrec_dist.runs.evaluating import evaluate_run
+    from seqrec_dist.runs.finished import FinishedRun
 
     run = FinishedRun.open(given, table)
-    settings = run.settings
-    saved = validated_model(run.folder.root, settings.trust_code)
-    out = run.output_file(settings.out) if settings.out else run.folder.evaluation
-    other = validated_model(Location.parse(settings.compare), settings.trust_code) if settings.compare else None
-    if other and other.origin.dataset != saved.origin.dataset:
-        raise UserError(f"{settings.compare} was trained on other data or another split, so users cannot be paired.")
-
-    from seqrec_dist.evaluation.leaks import refuse_known_targets
-    from seqrec_dist.launch.launcher import launch
-    from seqrec_dist.launch.task import Task
-    from seqrec_dist.report.summary import describe_evaluation
-    from seqrec_dist.report.terminal import Terminal
-    from seqrec_dist.serving.jobs import Evaluate
-
-    terminal = Terminal(settings.eval.metric)
-    with run.dataset(whole=False, say=terminal.say) as dataset:
-        if not dataset.manifest.users_in("test"):
-            raise UserError("No user has a held-out event. Give a newer log, with data.split=time and data.cut=DATE.")
-        refuse_known_targets(saved, dataset.manifest)
-        terminal.say(describe_evaluation(dataset, settings.eval))
-        task = Task("seqrec_dist.serving.workers:evaluate", Evaluate(saved, dataset, settings.eval, other))
-        assessment = launch(task, settings.cluster, terminal.show)
+    out = run.output_file(run.settings.out) if run.settings.out else run.folder.evaluation
+    terminal = Terminal(run.settings.eval.metric)
+    assessment = evaluate_run(run, terminal)
     metrics: dict[str, Any] = assessment.to_json()
     out.write_json(metrics)
     terminal.metrics(assessment)

@@ -29,9 +29,9 @@ def export(*arguments: Any, **sections: Any) -> str:
     """
     given, table = VERB.read(arguments, sections)
     # Imported here so that --help and a mistyped setting answer at once.
-    from seqrec_dist.artifacts.saved_model import ITEMS
+    from seqrec_dist.artifacts.saved_model import ITEMS, SavedModel
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import FinishedRun, model_to_serve
+    from seqrec_dist.runs.finished import FinishedRun, with_current
 
     run = FinishedRun.open(given, table)
     if run.settings.out is None:
@@ -40,16 +40,20 @@ def export(*arguments: Any, **sections: Any) -> str:
         raise UserError("export needs ONNX. In the project's folder, run: pip install '.[export]'")
     from seqrec_dist.serving.onnx_export import ENCODER, TABLE, VECTORS, write_export
 
-    saved, out = model_to_serve(run.folder.root, run.settings.trust_code), run.output(run.settings.out)
+    out = run.output(run.settings.out)
     index, present = out / "export.json", {child.name for child in out.children()}
     if out.is_file() or (present & {ENCODER, TABLE, VECTORS, ITEMS} and index.name not in present):
         raise UserError(f"{out} holds files that are not an export's. Choose an empty or new folder.")
     with TemporaryDirectory(prefix="seqrec-") as draft:
-        width = write_export(saved, Path(draft))
+
+        def write_draft(saved: SavedModel) -> tuple[SavedModel, int]:
+            saved.catalog.file.copy_to(Location.parse(Path(draft, ITEMS)))
+            return saved, write_export(saved, Path(draft))
+
+        saved, width = with_current(run.served_model, write_draft)
         index.write_json({"format_version": FORMAT_VERSION, "complete": False})
-        for name in (ENCODER, TABLE, VECTORS):
+        for name in (ENCODER, TABLE, VECTORS, ITEMS):
             Location.parse(Path(draft, name)).copy_to(out / name)
-    saved.catalog.file.copy_to(out / ITEMS)
     facts = {"model": saved.model.name, "items": saved.items, "width": width, "max_len": saved.model.max_len}
     index.write_json(
         {"format_version": FORMAT_VERSION, "complete": True, **facts, "exclude_seen": saved.origin.exclude_seen}

@@ -32,15 +32,18 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     """
     given, table = VERB.read(arguments, sections)
     # Imported here so that --help and a mistyped setting answer at once.
-    from seqrec_dist.runs.finished import FinishedRun, model_to_serve
+    from seqrec_dist.artifacts.saved_model import SavedModel
+    from seqrec_dist.runs.finished import FinishedRun, with_current
     from seqrec_dist.serving.formats import output_format
 
     run = FinishedRun.open(given, table)
     settings = run.settings
     if settings.out is None:
         raise UserError("Say where the lists go, with out=FILE.parquet or out=FILE.csv.")
-    out, saved = run.output_file(settings.out), model_to_serve(run.folder.root, run.settings.trust_code)
-    output_format(out.name)  # one that is not written is refused before any work
+    out = run.output_file(settings.out)
+    # A format that is not written, and a model that is missing or not trusted, are refused before any work.
+    output_format(out.name)
+    run.served_model()
 
     from seqrec_dist.data.logs.item_list import read_item_list
     from seqrec_dist.launch.launcher import launch
@@ -54,10 +57,14 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     with run.dataset(whole=True, say=terminal.say) as dataset:
         if dataset.manifest.cut is not None:
             terminal.say("This dataset ends at its time cut. For later events, give the raw log as data.path.")
+
+        def write_lists(saved: SavedModel) -> Totals:
+            job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
+            return launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
+
         beside_out.write("")
         try:
-            job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
-            totals: Totals = launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
+            totals = with_current(run.served_model, write_lists)
         finally:
             beside_out.remove()
     terminal.say(f"Wrote {totals.rows:,} rows for {totals.users:,} users to {out} in {totals.seconds:.1f} s")

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
@@ -18,6 +19,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
+import seqrec_dist
 from seqrec_dist.config.given import read_given
 from seqrec_dist.core.ragged import Ragged, offsets_of
 from seqrec_dist.core.storage import Location
@@ -89,6 +91,25 @@ def weights_of(run):
     folder = Location.parse(run) / "model"
     table = [safetensors.torch.load(file.read())["rows"] for file in folder.children() if file.name.startswith("table")]
     return safetensors.torch.load((folder / "dense.safetensors").read()) | {"table": torch.cat(table)}
+
+
+def served_scores(run):
+    """What tells one served model from another: its best scores after the first of its item ids."""
+    model = seqrec_dist.load(run)
+    return model.recommend([[min(model.item_ids)]])[0].scores
+
+
+def flip_a_bit(file):
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+def unpacked(name, folder):
+    """`folder`, with the content of an archive in `stored/`."""
+    with tarfile.open(Path(__file__).with_name("stored") / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def history_of(run):

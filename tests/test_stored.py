@@ -7,8 +7,6 @@ and a search. Beside each is its command, and for the runs the losses that 0.1.0
 
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,16 +19,9 @@ from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.runs import training
 from seqrec_dist.train import train
 from seqrec_dist.tune import tune
-from tests.support import histories_of, history_of, weights_of
+from tests.support import histories_of, history_of, unpacked, weights_of
 
-ARCHIVES = Path(__file__).with_name("stored")
 each_model = pytest.mark.parametrize("model", ["sasrec", "dt4sr", "hstu"])
-
-
-def unpacked(name, folder):
-    with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`model.json`: what a saved model is, where it came from, and which files hold it. Reading it needs no torch."""
 
-from dataclasses import asdict, dataclass
+import zlib
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from seqrec_dist.core.options import values_before
@@ -10,7 +11,7 @@ from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.settings import ModelSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "model.json"
 DENSE = "dense.safetensors"
 ITEMS = "items.parquet"
@@ -46,25 +47,61 @@ class Origin:
 
 @dataclass(frozen=True)
 class SavedModel:
+    """The content of `model.json` in `folder`.
+
+    checksums: the CRC-32 of each file of weights. Format version 1 has none.
+    subfolder: where the files lie while they replace those of an earlier model.
+    """
+
     folder: Location
     model: ModelSettings
     items: int
     origin: Origin
     table: list[TableFile]
+    checksums: dict[str, int] = field(default_factory=dict)
+    subfolder: str | None = None
 
     @classmethod
     def open(cls, folder: Location) -> Self:
         if not (folder / INDEX).is_file():
             raise UserError(f"There is no model in {folder}. A run has one when its training has ended.")
         index = read_versioned(folder / INDEX, FORMAT_VERSION)
-        files = [TableFile(**file) for file in index["table"]]
-        model = ModelSettings(**values_before(ModelSettings) | index["model"])
-        return cls(folder, model, index["items"], Origin(**index["origin"]), files)
+        try:
+            del index["format_version"]
+            index["table"] = [TableFile(**file) for file in index["table"]]
+            index["model"] = ModelSettings(**values_before(ModelSettings) | index["model"])
+            index["origin"] = Origin(**index["origin"])
+            return cls(folder, **index)
+        except (KeyError, TypeError) as error:
+            raise _damaged(folder / INDEX, folder) from error
 
     def commit(self) -> None:
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
         (self.folder / INDEX).write_json({"format_version": FORMAT_VERSION} | content)
 
+    def file(self, name: str) -> Location:
+        return (self.folder / self.subfolder if self.subfolder else self.folder) / name
+
     @property
     def catalog(self) -> Catalog:
-        return Catalog(self.folder / ITEMS, self.items)
+        return Catalog(self.file(ITEMS), self.items)
+
+    def read(self, name: str) -> bytes:
+        """A file of weights. One that is damaged, or that belongs to a model which was saved since, is refused."""
+        try:
+            content = self.file(name).read()
+        except FileNotFoundError:
+            content = None
+        if content is not None and zlib.crc32(content) == self.checksums.get(name):
+            return content
+        if self.open(self.folder) != self:
+            raise UserError(f"The model in {self.folder} was replaced while it was read. Try again.")
+        if content is None or self.checksums:
+            raise _damaged(self.file(name), self.folder)
+        return content
+
+
+def _damaged(file: Location, folder: Location) -> UserError:
+    return UserError(
+        f"{file} is damaged or missing. Restore it, or remove {folder}, which training the run again then writes anew."
+    )

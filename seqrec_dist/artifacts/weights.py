@@ -1,10 +1,15 @@
 """A saved model's weights, as safetensors. Any number of workers can write or load them, a block at a time."""
 
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
 import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from seqrec_dist.artifacts.saved_model import DENSE, Origin, SavedModel, TableFile
+from seqrec_dist.artifacts.saved_model import DENSE, INDEX, Origin, SavedModel, TableFile
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.data.loading.view import View
@@ -14,39 +19,87 @@ from seqrec_dist.models.model import Model, build_model
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
+# The subfolder that holds a new model while the files of an earlier one are overwritten.
+_INTERIM = "next"
 
-def save_model(folder: Location, model: Model, table: ShardedTable, origin: Origin) -> None:
-    """Each worker writes its rows. The leader writes the dense weights and, when all are done, the index."""
-    if table.group.leads:
+
+def save_model(
+    folder: Location,
+    model: Model,
+    table: ShardedTable,
+    origin: Origin,
+    copied: Mapping[str, Location],
+    subfolder: str | None = None,
+) -> SavedModel:
+    """Each worker writes its rows. The leader writes the dense weights, the `copied` files, and last the index."""
+    group, saved = table.group, SavedModel(folder, model.settings, table.num_items, origin, [], subfolder=subfolder)
+    files, checksums = [], {}
+    if group.leads:
+        for name, source in copied.items():
+            source.copy_to(saved.file(name))
         # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-        write_tensors(folder / DENSE, {name: tensor.clone() for name, tensor in model.state_dict().items()})
-    files = []
+        dense = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        checksums[DENSE] = write_tensors(saved.file(DENSE), dense)
     for block in table.blocks():
         start, stop = block.items.start, block.items.stop
-        files.append(TableFile(f"table-{start:010d}-{stop:010d}.safetensors", start, stop))
-        write_tensors(folder / files[-1].file, {"rows": block.weights})
-    files = [file for written in table.group.gather(files) for file in written]
-    if table.group.leads:
-        SavedModel(folder, model.settings, table.num_items, origin, files).commit()
+        name = f"table-{start:010d}-{stop:010d}.safetensors"
+        files.append(TableFile(name, start, stop))
+        checksums[name] = write_tensors(saved.file(name), {"rows": block.weights})
+    saved = replace(
+        saved,
+        table=[file for written in group.gather(files) for file in written],
+        checksums={name: checksum for written in group.gather(checksums) for name, checksum in written.items()},
+    )
+    if group.leads:
+        saved.commit()
+    return saved
 
 
-def write_tensors(file: Location, tensors: dict[str, Tensor]) -> None:
-    file.write(safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+def replace_model(
+    folder: Location, model: Model, table: ShardedTable, origin: Origin, copied: Mapping[str, Location]
+) -> None:
+    """Saves a model such that `folder` holds a whole one at every moment, if it held one before.
+
+    No file that the index names is overwritten. So the model is saved into a subfolder, and then under its own names.
+    """
+    group, names_in_use = table.group, False
+    if group.leads:
+        with suppress(UserError):  # no model, or a damaged one
+            names_in_use = SavedModel.open(folder).subfolder is None
+    if group.total(names_in_use)[0]:
+        save_model(folder, model, table, origin, copied, _INTERIM)
+        group.total(0)  # the leader has switched the index
+    saved = save_model(folder, model, table, origin, copied)
+    if group.leads:
+        for child in folder.children():
+            if child.name not in {INDEX, *copied, *saved.checksums}:
+                child.remove()
+
+
+def write_tensors(file: Location, tensors: dict[str, Tensor]) -> int:
+    """Writes the file, and returns its CRC-32."""
+    content = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+    file.write(content)
+    return zlib.crc32(content)
 
 
 def read_tensors(file: Location) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load(file.read())
-    except (FileNotFoundError, safetensors.SafetensorError) as error:
-        raise UserError(f"{file} is damaged or missing.") from error
+    return _tensors(file.read(), file)
 
 
 def read_dense(saved: SavedModel) -> dict[str, Tensor]:
-    return read_tensors(saved.folder / DENSE)
+    return _tensors(saved.read(DENSE), saved.file(DENSE))
 
 
 def read_rows(saved: SavedModel, file: TableFile) -> Tensor:
-    return read_tensors(saved.folder / file.file)["rows"]
+    return _tensors(saved.read(file.file), saved.file(file.file))["rows"]
+
+
+def _tensors(content: bytes, file: Location) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(content)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is damaged.") from error
 
 
 def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> None:

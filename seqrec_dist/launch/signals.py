@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from seqrec_dist.errors import Stopped
+
 
 @contextmanager
 def stop_on_signal(wanted: bool) -> Iterator[threading.Event]:
-    """Gives an event that a signal sets, if that is `wanted`.
+    """Gives an event that a signal sets, if that is `wanted`. A request that came too late stops at the end.
 
     A second Ctrl-C interrupts at once. Only the main thread can take signals, so elsewhere none is caught.
     """
@@ -22,6 +24,8 @@ def stop_on_signal(wanted: bool) -> Iterator[threading.Event]:
 
     with _handled((signal.SIGTERM, signal.SIGINT) if wanted else (), request):
         yield stop
+    if stop.is_set():
+        raise Stopped("Stopped with everything saved. The same command carries on.")
 
 
 def interrupt_on_sigterm() -> AbstractContextManager[None]:

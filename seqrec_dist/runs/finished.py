@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
@@ -19,6 +19,9 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.runs.identity import RunIdentity, stored_values
 from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class FinishedRun:
             raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
         other_data = table is not None or bool(reading) or "data.path" in stated
         return cls(folder, settings, table, other_data, given.recipe.file)
+
+    def served_model(self) -> SavedModel:
+        return model_to_serve(self.folder.root, self.settings.trust_code)
 
     def output(self, text: str) -> Location:
         """The place that `out` names. Any that the command, the run or a compared run depends on is refused."""
@@ -87,6 +93,18 @@ class FinishedRun:
                     scratch = Location.parse(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-")))
                 data = replace(data, split="none", cut=None, min_events=1) if whole else data
                 yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say)
+
+
+def with_current(find: Callable[[], T], use: Callable[[T], R]) -> R:
+    """`use(find())`, for models whose run may be training on. If one is replaced meanwhile, its successor is used."""
+    found: T | None = None
+    while True:
+        try:
+            found = find()
+            return use(found)
+        except (UserError, OSError):
+            if find() == found:
+                raise
 
 
 def model_to_serve(place: Location, trust_code: bool) -> SavedModel:

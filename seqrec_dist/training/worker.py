@@ -6,12 +6,12 @@ from contextlib import closing
 
 from seqrec_dist.artifacts.saved_model import INDEX, ITEMS, SavedModel
 from seqrec_dist.artifacts.shared_storage import require_files
-from seqrec_dist.artifacts.weights import read_dense, save_model
+from seqrec_dist.artifacts.weights import read_dense, replace_model
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
-from seqrec_dist.errors import UserError
+from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluation.assessment import assess
 from seqrec_dist.models.contract import check_encoder
 from seqrec_dist.ranking.scorer import Scorer
@@ -77,6 +77,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
         return
     link.send(Note(f"Saving and testing the model of step {step:,}"))
     _save_model(job, scorer, step, group)
+    if group.total(link.stop_requested())[0]:
+        raise Stopped("Stopped after saving the model. The same command carries on.")
     assessment, _ = assess(scorer, View.own(job.dataset), job.settings.eval, step)
     if group.leads:
         job.lease.confirm()
@@ -99,12 +101,7 @@ def _describe(job: Job, learner: Learner, group: Group) -> str:
 
 
 def _save_model(job: Job, scorer: Scorer, step: int, group: Group) -> None:
-    folder = job.folder.model
     if group.leads:
         job.lease.confirm()
-        # Until the new index is written, an earlier model must not look whole, nor its metrics current.
-        for stale in (job.folder.metrics, folder / INDEX, folder):
-            stale.remove()
-        job.dataset.catalog.file.copy_to(folder / ITEMS)
-    group.total(0)
-    save_model(folder, scorer.model, scorer.table, job.origin(step))
+        job.folder.metrics.remove()  # an earlier model's must not pass for this one's
+    replace_model(job.folder.model, scorer.model, scorer.table, job.origin(step), {ITEMS: job.dataset.catalog.file})

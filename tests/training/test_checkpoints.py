@@ -14,7 +14,7 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.tables import sharded
 from seqrec_dist.training.checkpoints import keeper
-from tests.support import LIKE_SGD, TINY, assert_same_run, command, history_of, wait_until
+from tests.support import LIKE_SGD, TINY, assert_same_run, command, flip_a_bit, history_of, wait_until
 
 
 @pytest.fixture
@@ -67,12 +67,6 @@ def test_a_table_saved_in_chunks_is_resharded(workers, arguments, tmp_path, monk
     assert len(list(tmp_path.glob("run/checkpoints/step-*7/table/*.distcp"))) == 3 * 7
     workers.train(3, tmp_path / "run", *arguments)
     assert_same_run(tmp_path / "run", tmp_path / "whole", tolerance=1e-5)
-
-
-def flip_a_bit(file):
-    content = bytearray(file.read_bytes())
-    content[len(content) // 2] ^= 1
-    file.write_bytes(content)
 
 
 @pytest.mark.parametrize(

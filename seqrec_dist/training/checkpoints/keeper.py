@@ -73,7 +73,7 @@ class Checkpoints:
 
     def save_best(self, model: Model, origin: Origin) -> None:
         def write(folder: Path) -> None:
-            save_model(Location.parse(folder), model, self._learner.table, origin)
+            save_model(Location.parse(folder), model, self._learner.table, origin, {})
 
         self._store.commit(_name("best", origin.step), write, {}, then=lambda: self._prune(origin.step))
 
