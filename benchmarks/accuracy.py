@@ -57,7 +57,7 @@ def train(row: Row, seed: int, run: Path, logs: Path | None) -> None:
     if (run / "timing.json").exists():
         return
     path, resumed = logs / f"{row.log}.txt.gz" if logs else NAMES[row.log], run.exists()
-    arguments = [*row.arguments.split(), f"data.path={path}", f"run.seed={seed}", f"run.dir={run}"]
+    arguments = [*row.arguments.split(), f"data.path={path}", f"run.seed={seed}", f"run.dir={run}", "train.refit=false"]
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "seqrec_dist.train", *arguments], check=True, stdout=subprocess.DEVNULL)
     timing = {"seconds": None if resumed else time.perf_counter() - started, "cores": len(os.sched_getaffinity(0))}

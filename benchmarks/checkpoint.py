@@ -33,6 +33,7 @@ def main() -> None:
         )
         run = Location.parse(options.run_dir or f"{folder}/run")
         settings = [f"data.path={folder}/log", f"run.dir={run}", "train.epochs=6", "eval.max_users=10"]
+        settings += ["train.refit=false"]
         settings += ["model.dim=64", "train.batch_size=128", "train.average_epochs=0", "loss.negatives=1024"]
         # One checkpoint in each epoch after the first, and no best model saved between them.
         settings += [f"checkpoint.every_steps={STEPS_PER_EPOCH}", "checkpoint.every_seconds=1e9", "eval.every_epochs=6"]

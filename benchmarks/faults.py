@@ -21,7 +21,7 @@ import psutil
 
 STEPS = 500
 COMMON = [f"train.max_steps={STEPS}", "train.patience=0", "checkpoint.every_steps=3"]
-COMMON += ["cluster.threads=1", "cluster.device=cpu"]
+COMMON += ["cluster.threads=1", "cluster.device=cpu", "train.refit=false"]
 SETUPS = {
     "1 worker": ["model.dropout=0.3"],
     "2 workers, ZeRO 0": ["sasrec-paper", "cluster.workers=2"],

@@ -33,7 +33,7 @@ BRIDGE, HEAD, OTHER = "10.77.0.1", "10.77.0.2", "10.77.0.3"
 # be compared.
 SETTINGS = ["model.dropout=0", "model.temperature=0", "train.eps=1", "train.lr=0.1", "train.epochs=3"]
 SETTINGS += ["train.weight_decay=0", "train.batch_size=128", "model.dim=64", "loss.negatives=1024"]
-SETTINGS += ["train.precision=fp32", "checkpoint.every_steps=20", "cluster.threads=1"]
+SETTINGS += ["train.precision=fp32", "checkpoint.every_steps=20", "cluster.threads=1", "train.refit=false"]
 
 
 def shell(command: str) -> None:

@@ -85,7 +85,7 @@ def main() -> None:
                 "train.batch_size=128",
                 f"train.max_steps={steps}",
             ]
-            measure("train", *settings, "cluster.workers=2", "eval.max_users=1000")
+            measure("train", *settings, "cluster.workers=2", "eval.max_users=1000", "train.refit=false")
 
 
 if __name__ == "__main__":

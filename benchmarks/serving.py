@@ -65,14 +65,15 @@ def speed(run: Path, scratch: Path) -> None:
     print(f"One history: median {1000 * median(seconds):.2f} ms, 99th percentile {1000 * sorted(seconds)[1980]:.2f} ms")
 
     grow_catalog(dataset, 1_000_000, scratch / "grown.parquet")
-    quietly(seqrec_dist.fit, scratch / "grown.parquet", dim=64, max_steps=20, max_users=10, dir=scratch / "grown")
+    briefly = {"dim": 64, "max_steps": 20, "max_users": 10, "refit": False}
+    quietly(seqrec_dist.fit, scratch / "grown.parquet", **briefly, dir=scratch / "grown")
     print("With a million items, whose table takes 0.26 GB, for the same users:", flush=True)
     measure("recommend", f"run.dir={scratch / 'grown'}", f"out={scratch / 'lists'}", f"data.filter=user < {len(users)}")
 
 
 def warm(log: str, cut: str, scratch: Path) -> None:
     def fit(name: str, **settings):
-        run = quietly(seqrec_dist.fit, log, dir=scratch / name, **settings)
+        run = quietly(seqrec_dist.fit, log, dir=scratch / name, refit=False, **settings)
         return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history_of(run.dir)}
 
     fit("earlier", split="time", cut=cut)

@@ -32,6 +32,7 @@ SHAPES = {
     "skewed": ((3 * _RANDOM.pareto(1.1, 20_000) + 1).astype(int).clip(max=20_000), 200_000),
 }
 SIZE = ("model.dim=64", "model.layers=2", "model.heads=2", "model.max_len=200", "train.batch_size=128")
+SIZE += ("train.refit=false",)
 NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 
 
@@ -110,7 +111,7 @@ def towers(dataset: Dataset, rounds: int) -> None:
 
 def start_up(log: Path, rounds: int) -> None:
     def seconds(*arguments: str, until: str | None = None) -> float:
-        command = [sys.executable, "-u", "-m", "seqrec_dist.train", *arguments]
+        command = [sys.executable, "-u", "-m", "seqrec_dist.train", *arguments, "train.refit=false"]
         with TemporaryDirectory() as run:
             started = time.perf_counter()
             process = subprocess.Popen([*command, f"run.dir={run}"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -20,6 +20,7 @@ from ours import history_of
 def three_epochs(checkout: Path, arguments: list[str]) -> list[dict[str, Any]]:
     with TemporaryDirectory() as run:
         command = [sys.executable, "-P", "-m", "seqrec_dist.train", *arguments, "train.epochs=3", f"run.dir={run}"]
+        command += ["train.refit=false"]
         subprocess.run(command, env=os.environ | {"PYTHONPATH": str(checkout)}, check=True, stdout=subprocess.DEVNULL)
         return history_of(run)
 

@@ -21,6 +21,7 @@ train:
   windows: false
   weight_decay: 0
   average_epochs: 0
+  refit: false
 eval:
   protocols: [sampled1000, sampled100, full]
   metric: mrr

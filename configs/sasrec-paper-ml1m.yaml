@@ -20,6 +20,7 @@ train:
   windows: false
   weight_decay: 0
   average_epochs: 0
+  refit: false
 eval:
   protocols: [sampled100, full]
   metric: ndcg@10

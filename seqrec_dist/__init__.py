@@ -30,12 +30,16 @@ def fit(log: Any, *arguments: str, **settings: Any) -> "Run":
 
 
 def load(path: str | os.PathLike[str], trust_code: bool = False) -> "Recommender":
-    """The model of a run, or in a model's folder, at a path or URI.
+    """The model that a run serves, or the one in a model's folder, at a path or URI.
 
     One with a user's own encoder needs `trust_code`, since loading it imports the module that its files name.
     """
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import model_to_serve, with_current
+    from seqrec_dist.runs.finished import describe_served, served_model, trusted, with_current
     from seqrec_dist.serving.recommender import Recommender
 
-    return with_current(lambda: model_to_serve(Location.parse(path), trust_code), Recommender)
+    place = Location.parse(path)
+    return with_current(
+        lambda: trusted(served_model(place), trust_code),
+        lambda saved: Recommender(saved, describe_served(place, saved)),
+    )

@@ -31,7 +31,7 @@ def export(*arguments: Any, **sections: Any) -> str:
     # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.artifacts.saved_model import ITEMS, SavedModel
     from seqrec_dist.core.storage import Location
-    from seqrec_dist.runs.finished import FinishedRun, with_current
+    from seqrec_dist.runs.finished import FinishedRun, describe_served, with_current
 
     run = FinishedRun.open(given, table)
     if run.settings.out is None:
@@ -58,6 +58,7 @@ def export(*arguments: Any, **sections: Any) -> str:
     index.write_json(
         {"format_version": FORMAT_VERSION, "complete": True, **facts, "exclude_seen": saved.origin.exclude_seen}
     )
+    print(describe_served(run.folder.root, saved))
     print(f"Exported the encoder and {saved.items:,} vectors of width {width} to {out}")
     return str(out)
 

@@ -33,7 +33,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     given, table = VERB.read(arguments, sections)
     # Imported here so that --help and a mistyped setting answer at once.
     from seqrec_dist.artifacts.saved_model import SavedModel
-    from seqrec_dist.runs.finished import FinishedRun, with_current
+    from seqrec_dist.runs.finished import FinishedRun, describe_served, with_current
     from seqrec_dist.serving.formats import output_format
 
     run = FinishedRun.open(given, table)
@@ -59,6 +59,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
             terminal.say("This dataset ends at its time cut. For later events, give the raw log as data.path.")
 
         def write_lists(saved: SavedModel) -> Totals:
+            terminal.say(describe_served(run.folder.root, saved))
             job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
             return launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
 

@@ -10,7 +10,7 @@ from seqrec_dist.launch.guest import process_state_kept
 VERB = Verb(
     "train",
     "[RECIPE] [key=value ...]",
-    "Trains a model on a log, or resumes its run, and tests the one that validation chose.",
+    "Trains a model on a log, or resumes its run, tests the one that validation chose, and refits it on all events.",
     TRAINING,
 )
 
@@ -28,7 +28,7 @@ class Run:
 
 @process_state_kept()
 def train(*arguments: Any, **sections: Any) -> Run:
-    """Trains a model on a log, or resumes its run, and tests the one that validation chose.
+    """Trains a model on a log, or resumes its run, tests the one that validation chose, and refits it on all events.
 
     Takes the command's arguments, and sections as mappings: `train("sasrec-paper", data={"path": "log.csv"})`.
     A pandas, Polars or Arrow table among the arguments is the log.

@@ -62,6 +62,7 @@ def trained(tmp_path_factory):
             "epochs": 12,
             "lr": 0.01,
             "layers": 2,
+            "refit": False,
             "dir": folder / name,
         }
         seqrec_dist.fit(folder / "log.csv", **settings)

@@ -34,7 +34,7 @@ from seqrec_dist.training import loop
 from seqrec_dist.training.worker import work
 
 TINY = ("model.dim=8", "model.max_len=6", "model.dropout=0", "train.batch_size=16", "train.epochs=2")
-TINY += ("model.layers=2", "model.heads=1", "model.temperature=0.08", "train.windows=false")
+TINY += ("model.layers=2", "model.heads=1", "model.temperature=0.08", "train.windows=false", "train.refit=false")
 # Adam's update hardly depends on the gradient's scale. With this epsilon it is proportional to it, as SGD's is.
 LIKE_SGD = ("train.eps=1", "train.lr=0.1", "train.weight_decay=0", "train.average_epochs=0")
 
@@ -68,6 +68,7 @@ def manifest_of(users, items, train_events):
     """The manifest of a log of this size, in which every user has training, validation and test targets."""
     unused = dict.fromkeys(field.name for field in fields(Manifest))
     sizes = {"users": users, "items": items, "train_events": train_events, "repeat_share": 0, "settings": {}}
+    sizes["events"] = train_events + 2 * users
     return Manifest(**unused | sizes | {"parts": [Part("", users, train_events, 1, ["train", "valid", "test"])]})
 
 
@@ -215,7 +216,10 @@ class Workers:
         """Trains as the verb does, but on these workers instead of Ray's. Returns the notes."""
         with open_run(read_given([*map(str, arguments), f"run.dir={run}"]), say=lambda text: None) as opened:
             opened.start()
-            return self.run(size, _work, opened.job, stop_at)[0]
+            return self.work(size, opened.job, stop_at)
+
+    def work(self, size, job, stop_at=None):
+        return self.run(size, _work, job, stop_at)[0]
 
     def launch(self, size):
         """Stands in for the launcher: runs a verb's task on these workers instead of Ray's."""

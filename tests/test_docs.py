@@ -39,7 +39,7 @@ def test_the_tutorials_commands_run(tmp_path):
     printed = run_commands("tutorial.md", tmp_path)
     assert len(pd.read_csv(tmp_path / "lists.csv")) == 5 * 1000
     assert str(seqrec_dist.load(tmp_path / "first").recommend([["17", "42"]], k=3)) in printed
-    assert list(tmp_path.glob("second/refit-*/model/model.json"))
+    assert list(tmp_path.glob("first/refit-*/model/model.json"))
 
 
 def test_the_settings_reference_is_current():

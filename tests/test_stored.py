@@ -76,7 +76,7 @@ def test_a_stored_run_gives_its_lists_and_its_command_trains_on_as_it_did(
     monkeypatch.setattr(training, "launch", workers.launch(size))
     gave = assert_gives_its_lists(stored_runs, name)
     train(*gave["command"])
-    assert capsys.readouterr().out.count("This run is finished") == 1 + (name == "refit")
+    assert capsys.readouterr().out.count("This run is finished") == 1
     assert_gives_its_lists(stored_runs, name)
     train(*gave["command"], "train.epochs=3")
     losses = [record["loss"] for record in history_of(stored_runs / name)]

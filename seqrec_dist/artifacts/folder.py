@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Self
 
 from seqrec_dist.core.storage import Location
 from seqrec_dist.distributed.messages import EpochRecord
@@ -61,9 +62,18 @@ class RunFolder:
         files = [self.identity, self.config, self.history, self.metrics, self.report]
         return [*files, self.data, self.checkpoints, self.model]
 
+    def refit(self, epoch: int) -> Self:
+        """The folder of the refit that starts from this epoch's weights. It is laid out like a run's."""
+        return type(self)(self.root / f"refit-{epoch}")
+
     def read_history(self) -> list[EpochRecord]:
         lines = self.history.read().splitlines() if self.history.is_file() else []
         return [EpochRecord(**json.loads(line)) for line in lines]
 
     def write_history(self, records: list[EpochRecord]) -> None:
         self.history.write("".join(json.dumps(asdict(record)) + "\n" for record in records))
+
+
+def has_checkpoint(checkpoints: Location) -> bool:
+    """Whether a checkpoint was committed in this folder, intact or not."""
+    return any(child.name.startswith("step-") and (child / "commit.json").is_file() for child in checkpoints.children())

@@ -15,8 +15,10 @@ from seqrec_dist.data.parquet import open_parquet
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+# The reason in `Manifest.dropped` for the events outside the k-core.
+BELOW_CORE = "a user or item below data.min_events"
 Split = Literal["train", "valid", "test"]
 
 
@@ -55,7 +57,23 @@ class Manifest:
     fingerprint: str  # digest of the files below
     items_file: str
     parts: list[Part]
+    # All of the log's events, where a time cut or the k-core leaves some out of the parts. Version 1 never has it.
+    events_file: str | None = None
+    own_times: bool = False  # whether events of the same user, item and time are one
     format_version: int = FORMAT_VERSION
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the split keeps any event from training."""
+        return self.cut is not None or self.train_events < self.events
+
+    @property
+    def files(self) -> list[str]:
+        return [self.items_file, *(part.file for part in self.parts), *filter(None, [self.events_file])]
+
+    def drops_events(self, min_events: int) -> bool:
+        """Whether the parts lack events of the log that a k-core of `min_events` keeps."""
+        return self.cut is not None or (min_events < self.settings["min_events"] and BELOW_CORE in self.dropped)
 
     def parts_of(self, split: Split | None) -> list[Part]:
         """The files of a split's users. For no split, every user once: a time cut stores some a second time."""
@@ -93,8 +111,7 @@ class Dataset:
 
     def missing_files(self) -> list[Location]:
         present = set(self.catalog.file.parent.files())
-        wanted = [self.catalog.file, *(self.folder / part.file for part in self.manifest.parts)]
-        return [file for file in wanted if file not in present]
+        return [self.folder / name for name in self.manifest.files if self.folder / name not in present]
 
 
 def is_prepared(path: str | None) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.core import dates
 from seqrec_dist.data.dataset import Dataset, Manifest
 from seqrec_dist.evaluation.settings import EvalSettings
 
@@ -23,6 +25,13 @@ def describe_dataset(manifest: Manifest) -> str:
         lines.append(f"{manifest.new_targets:,} test targets are items that are new after the cut, and count as misses")
     lines += [f"Dropped {count:,}: {reason}" for reason, count in manifest.dropped.items()]
     return "\n".join(lines)
+
+
+def describe_model(saved: SavedModel) -> str:
+    origin = saved.origin
+    events = "all events of its log" if origin.split == "none" else "its log without the held-out events"
+    until = "" if origin.train_until is None else f", up to {dates.iso_date(origin.train_until // 1000)}"
+    return f"Model: {saved.folder}\nIt has learned from {events}{until}"
 
 
 def describe_choice(chosen: dict[str, Any]) -> str:

@@ -1,10 +1,11 @@
 """The data that a verb was pointed to: a prepared dataset, or a raw log that is yet to be prepared."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from seqrec_dist.core.storage import Location
-from seqrec_dist.data.build.builder import prepare_log
+from seqrec_dist.data.build.builder import prepare_log, prepare_unsplit
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.logs.benchmarks import BENCHMARKS
 from seqrec_dist.data.logs.source import Source, find_source
@@ -50,3 +51,19 @@ def training_dataset(data: Data, settings: DataSettings, out: Location, say: Cal
             f"{dataset.manifest.events:,} events of {dataset.manifest.users:,} users. Check data.user."
         )
     return dataset
+
+
+def unsplit_dataset(
+    dataset: Dataset, min_events: int, log: Source | None, out: Location, say: Callable[[str], None]
+) -> Dataset:
+    """All events of the dataset's log that `min_events` leaves, prepared into `out` with none held out.
+
+    A dataset of format version 1 lacks the events that it dropped. Those come from the raw `log`, if that is at hand.
+    """
+    manifest = dataset.manifest
+    if not manifest.events_file and manifest.drops_events(min_events):
+        if log is not None:
+            settings = replace(DataSettings(**manifest.settings), split="none", cut=None, min_events=min_events)
+            return prepare_log(log, settings, out, run_tasks, say)
+        say(f"{dataset.folder} lacks what its cut or k-core dropped. For that, give the raw log as data.path.")
+    return prepare_unsplit(dataset, min_events, out, run_tasks, say)

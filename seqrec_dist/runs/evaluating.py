@@ -7,9 +7,9 @@ from seqrec_dist.evaluation.leaks import refuse_known_targets
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.launch import launcher
 from seqrec_dist.launch.task import Task
-from seqrec_dist.report.summary import describe_evaluation
+from seqrec_dist.report.summary import describe_evaluation, describe_model
 from seqrec_dist.report.terminal import Terminal
-from seqrec_dist.runs.finished import FinishedRun, validated_model, with_current
+from seqrec_dist.runs.finished import FinishedRun, trusted, validated_model, with_current
 from seqrec_dist.serving.jobs import Evaluate
 
 
@@ -18,7 +18,7 @@ def evaluate_run(run: FinishedRun, terminal: Terminal) -> Assessment:
     places = [run.folder.root, *([Location.parse(settings.compare)] if settings.compare else [])]
 
     def find() -> list[SavedModel]:
-        return [validated_model(place, settings.trust_code) for place in places]
+        return [trusted(validated_model(place), settings.trust_code) for place in places]
 
     if len({saved.origin.dataset for saved in find()}) > 1:
         raise UserError(f"{settings.compare} was trained on other data or another split, so users cannot be paired.")
@@ -28,7 +28,7 @@ def evaluate_run(run: FinishedRun, terminal: Terminal) -> Assessment:
 
         def rank(models: list[SavedModel]) -> Assessment:
             refuse_known_targets(models[0], dataset.manifest)
-            terminal.say(describe_evaluation(dataset, settings.eval))
+            terminal.say("\n".join([*map(describe_model, models), describe_evaluation(dataset, settings.eval)]))
             job = Evaluate(models[0], dataset, settings.eval, models[1] if settings.compare else None)
             return launcher.launch(Task("seqrec_dist.serving.workers:evaluate", job), settings.cluster, terminal.show)
 

@@ -17,6 +17,7 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
+from seqrec_dist.report.summary import describe_model
 from seqrec_dist.runs.identity import RunIdentity, stored_values
 from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
 
@@ -56,7 +57,7 @@ class FinishedRun:
         return cls(folder, settings, table, other_data, given.recipe.file)
 
     def served_model(self) -> SavedModel:
-        return model_to_serve(self.folder.root, self.settings.trust_code)
+        return trusted(served_model(self.folder.root), self.settings.trust_code)
 
     def output(self, text: str) -> Location:
         """The place that `out` names. Any that the command, the run or a compared run depends on is refused."""
@@ -107,23 +108,29 @@ def with_current(find: Callable[[], T], use: Callable[[T], R]) -> R:
                 raise
 
 
-def model_to_serve(place: Location, trust_code: bool) -> SavedModel:
-    """The model that gives a run's lists.
+def served_model(place: Location) -> SavedModel:
+    """The model that gives a run's lists: its last finished refit, or else the one that validation chose.
 
-    `place` is a run or a model's folder. A run that was refitted on all events serves that model.
+    `place` is a run or a model's folder.
     """
     if (place / INDEX).is_file():
-        return _trusted(place, trust_code)
+        return SavedModel.open(place)
     identity = RunIdentity.read(RunFolder(place))
-    return validated_model(place / identity.refit if identity and identity.refit else place, trust_code)
+    return validated_model(place / identity.refit if identity and identity.refit else place)
 
 
-def validated_model(run: Location, trust_code: bool) -> SavedModel:
+def validated_model(run: Location) -> SavedModel:
     """The model that validation chose, which has not trained on the run's held-out events."""
-    return _trusted(RunFolder(run).model, trust_code)
+    return SavedModel.open(RunFolder(run).model)
 
 
-def _trusted(folder: Location, trust_code: bool) -> SavedModel:
-    saved = SavedModel.open(folder)
+def trusted(saved: SavedModel, trust_code: bool) -> SavedModel:
     refuse_untrusted("model.name", saved.model.name, trust_code)
     return saved
+
+
+def describe_served(place: Location, saved: SavedModel) -> str:
+    """What the `served_model` of a place has learned from, and whether a refit is still to replace it."""
+    identity = RunIdentity.read(RunFolder(place))
+    unfinished = f"\nThe run's latest refit is unfinished. To finish it: seqrec train run.dir={place}"
+    return describe_model(saved) + (unfinished if identity and identity.refit_due else "")

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.config.recipes import read_recipe
 from seqrec_dist.config.schema import Settings, completed, compose, literal
 from seqrec_dist.core.storage import read_versioned
@@ -18,7 +18,8 @@ class RunIdentity:
     source: the digest of the log. dataset: the fingerprint of what was prepared from it.
     settings: the values that cannot change on resuming. chosen: their keys that the run filled in by itself.
     recipe: the shipped recipe that the command named. finished: the limits under which training came to its end.
-    refit: the folder, within this run, of the run whose model is served in place of this one's.
+    refit: the folder, within this run, whose model is served in place of this one's.
+    refit_due: whether a refit is to follow the present training, and has not finished.
     """
 
     source: str
@@ -28,6 +29,7 @@ class RunIdentity:
     recipe: str | None = None
     finished: list[Any] | None = None
     refit: str | None = None
+    refit_due: bool = False
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
@@ -62,8 +64,7 @@ class EarlierRun:
     def read(cls, folder: RunFolder) -> Self | None:
         """None unless an earlier job left something worth keeping: one that failed at once binds nobody."""
         identity = RunIdentity.read(folder)
-        has_checkpoint = any(child.name.startswith("step-") for child in folder.checkpoints.children())
-        if identity is None or not (has_checkpoint or folder.model.children()):
+        if identity is None or not (has_checkpoint(folder.checkpoints) or folder.model.children()):
             return None
         return cls(folder, identity, compose(stored_values(folder) | literal(identity.settings)))
 

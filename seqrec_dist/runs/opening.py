@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqrec_dist.artifacts.folder import RunFolder
+from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.artifacts.lease import hold_lease
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
 from seqrec_dist.config.checks import refuse_ignored
@@ -15,6 +15,7 @@ from seqrec_dist.config.schema import Settings, compose, fixed_values
 from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.logs.source import Source
 from seqrec_dist.errors import UserError
 from seqrec_dist.runs.data import Data, find_data, lasting_path, log_digest, training_dataset
 from seqrec_dist.runs.default_folder import default_run_folder
@@ -23,11 +24,14 @@ from seqrec_dist.runs.resolve import chosen_keys, preview, resolve
 from seqrec_dist.training.job import Job
 
 
-@dataclass(frozen=True)
+@dataclass
 class OpenRun:
+    """A run whose lease is held. `log` is the raw log that its dataset was prepared from, if that is at hand."""
+
     settings: Settings
     job: Job
     identity: RunIdentity
+    log: Source | None
 
     @property
     def _limits(self) -> list[Any]:
@@ -40,14 +44,30 @@ class OpenRun:
         whole = folder.metrics.is_file() and (folder.model / INDEX).is_file()
         return self.identity.finished == self._limits and whole
 
+    @property
+    def refits(self) -> bool:
+        return self.settings.train.refit and self.job.dataset.manifest.holds_out
+
     def start(self) -> None:
         """Records the settings. An earlier refit is served until the run finishes, so a failed start loses nothing."""
-        replace(self.identity, finished=None).write(self.job.folder)
-        self.job.folder.config.write(settings_yaml(self.settings))
+        folder = self.job.folder
+        if (folder.model / INDEX).is_file() and not has_checkpoint(folder.checkpoints):
+            raise UserError(f"{folder.root} has a model but no checkpoint to continue from. Choose another run.dir.")
+        self._record(finished=None, refit_due=self.refits)
 
-    def finish(self, refit: str | None = None) -> None:
-        """`refit` is the folder, within this run, of the run whose model is served in place of this one's."""
-        replace(self.identity, finished=self._limits, refit=refit).write(self.job.folder)
+    def finish(self) -> None:
+        self._record(finished=self._limits)
+
+    def serve(self, refit: str | None, due: bool = False) -> None:
+        """Records the folder of the refit that is served, if any, and whether another is `due`."""
+        if (refit, due) != (self.identity.refit, self.identity.refit_due):
+            self._record(refit=refit, refit_due=due)
+
+    def _record(self, **changes: Any) -> None:
+        self.job.lease.confirm()
+        self.identity = replace(self.identity, **changes)
+        self.identity.write(self.job.folder)
+        self.job.folder.config.write(settings_yaml(self.settings))
 
 
 @contextmanager
@@ -90,7 +110,8 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
         else:
             fingerprint, chosen = dataset.manifest.fingerprint, chosen_keys(given, settings)
             identity = RunIdentity(log_digest(data), fingerprint, fixed_values(settings), chosen, given.recipe.name)
-        yield OpenRun(settings, Job(settings, dataset, folder, lease), identity)
+        log = None if isinstance(data, Dataset) else data
+        yield OpenRun(settings, Job(settings, dataset, folder, lease, warm_start), identity, log)
 
 
 def open_warm_start(settings: Settings) -> SavedModel | None:
@@ -122,10 +143,7 @@ def _locate(given: Given, asked: Settings, table: Any, say: Callable[[str], None
 
     *_, known = _inspect(given, folder)
     require_imports(known)
-    data = data or find_data(known.data, table, say)
-    if known.train.refit and (isinstance(data, Dataset) or known.data.split == "none"):
-        raise UserError("train.refit needs the raw log as data.path, and a data.split that holds events out.")
-    return folder, data
+    return folder, data or find_data(known.data, table, say)
 
 
 def _inspect(given: Given, folder: RunFolder) -> tuple[EarlierRun | None, SavedModel | None, Settings]:

@@ -5,17 +5,21 @@ from typing import Any
 from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.config.checks import unread_keys
 from seqrec_dist.config.given import Given
-from seqrec_dist.config.recipes import Recipe, settings_yaml
-from seqrec_dist.config.schema import entry_of, literal, values_of
+from seqrec_dist.config.recipes import settings_yaml
+from seqrec_dist.config.schema import entry_of
 from seqrec_dist.distributed.messages import EpochRecord
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.launch.launcher import launch
+from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
 from seqrec_dist.report.page import render_page
 from seqrec_dist.report.summary import describe_choice, describe_dataset, describe_evaluation
 from seqrec_dist.report.terminal import Terminal
+from seqrec_dist.runs.finished import describe_served, served_model
 from seqrec_dist.runs.opening import OpenRun, open_run
+from seqrec_dist.runs.refit import refit
+from seqrec_dist.training.job import Job
 
 
 def train_run(given: Given, table: Any) -> tuple[RunFolder, Assessment]:
@@ -29,12 +33,11 @@ def train_run(given: Given, table: Any) -> tuple[RunFolder, Assessment]:
         else:
             assessment, history = _train(run, terminal)
         terminal.metrics(assessment)
-        terminal.say(f"Model: {folder.model}\nReport: {folder.report}")
-        if settings.train.refit:
-            epochs = next(record.epoch for record in history if record.step == assessment.step)
-            terminal.say(f"Refitting on all events for {epochs} epochs")
-            refit, _ = train_run(_refit_given(run, epochs, table), table)
-            run.finish(refit.root.name)
+        if run.refits:
+            refit(run, assessment.step, history, lambda job: _work(job, settings.cluster, Terminal()), terminal.say)
+        else:
+            run.serve(None)
+        terminal.say(f"{describe_served(folder.root, served_model(folder.root))}\nReport: {folder.report}")
     return folder, assessment
 
 
@@ -48,13 +51,17 @@ def _train(run: OpenRun, terminal: Terminal) -> tuple[Assessment, list[EpochReco
     if chosen := {key: run.identity.settings[key] for key in by_log}:
         terminal.say(describe_choice(chosen))
     run.start()
-    with terminal:
-        launch(Task("seqrec_dist.training.worker:work", run.job), settings.cluster, terminal.show, stoppable=True)
+    _work(run.job, settings.cluster, terminal)
     assessment, history = _read_results(folder)
     title = f"{settings.model.name}: {folder.root.name}"
     folder.report.write(render_page(title, settings.eval.metric, assessment, history, summary, settings_yaml(settings)))
-    run.finish(run.identity.refit if settings.train.refit else None)  # an earlier refit serves until the next is done
+    run.finish()
     return assessment, history
+
+
+def _work(job: Job, cluster: ClusterSettings, terminal: Terminal) -> None:
+    with terminal:
+        launch(Task("seqrec_dist.training.worker:work", job), cluster, terminal.show, stoppable=True)
 
 
 def _read_results(folder: RunFolder) -> tuple[Assessment, list[EpochRecord]]:
@@ -65,20 +72,3 @@ def _read_results(folder: RunFolder) -> tuple[Assessment, list[EpochRecord]]:
             f"{folder.metrics} or {folder.history.name} is damaged ({error}). Remove {folder.metrics.name}, and the "
             "same command writes both again from the last checkpoint."
         ) from error
-
-
-def _refit_given(run: OpenRun, epochs: int, table: Any) -> Given:
-    """The run's own settings, for this many epochs on all events, in a folder within the run."""
-    changes = {
-        "run.dir": str(run.job.folder.root / f"refit-{epochs}"),
-        "data.path": run.settings.data.path if table is None else None,
-        "data.split": "none",
-        "data.cut": None,
-        "train.epochs": epochs,
-        "train.max_steps": None,
-        "train.refit": False,
-        "eval.max_users": None,
-        "eval.valid_after": None,
-        "trust_code": True,  # the run has imported its code already
-    }
-    return Given(Recipe(literal(values_of(run.settings)), from_run=True)).with_values(changes)

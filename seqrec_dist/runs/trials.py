@@ -74,7 +74,7 @@ class Trial:
         try:
             with open_run(given, lambda _: None) as run:
                 run.start()
-                task = Task("seqrec_dist.training.worker:work", replace(run.job, keeps_model=False))
+                task = Task("seqrec_dist.training.worker:work", replace(run.job, purpose="trial"))
                 in_process.run(task, run.settings.cluster, show, stoppable=False)
         except UserError as error:
             self._end.write_json({"error": str(error)})

@@ -46,14 +46,20 @@ class Recommender:
     """A trained model that gives lists.
 
     Histories are lists of item ids, oldest first. Ids match by their text, so 7 and "7" are one item.
+
+    `description` says which model this is, and up to when it has learned.
     """
 
-    def __init__(self, saved: SavedModel) -> None:
+    def __init__(self, saved: SavedModel, description: str) -> None:
+        self.description = description
         self._scorer = load_scorer(saved, Group())
         self._exclude_seen = saved.origin.exclude_seen
         self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
         self._counts = saved.catalog.train_counts()
         self._numbers = {_text(item): number for number, item in enumerate(self.item_ids)}
+
+    def __repr__(self) -> str:
+        return self.description
 
     def recommend(
         self,

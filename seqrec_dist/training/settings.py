@@ -33,8 +33,8 @@ class TrainSettings:
     )
     old_weight: float = option(0.25, "The weight of an old target's gradient, where a newer one's is 1.", above=0)
     refit: bool = option(
-        False,
-        "Afterwards train again on all events, for as many epochs as validation chose, and serve that model.",
+        True,
+        "After the test, go on to learn from all events, the held-out ones included, and serve that model.",
         free=True,
     )
     batch_size: int = option(256, "Sequences per step, over all workers.", at_least=1, by_log=True)

@@ -4,10 +4,10 @@ import errno
 import socket
 from contextlib import closing
 
-from seqrec_dist.artifacts.saved_model import INDEX, ITEMS, SavedModel
+from seqrec_dist.artifacts.folder import has_checkpoint
+from seqrec_dist.artifacts.saved_model import INDEX, ITEMS
 from seqrec_dist.artifacts.shared_storage import require_files
 from seqrec_dist.artifacts.weights import read_dense, replace_model
-from seqrec_dist.core.storage import Location
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
@@ -17,7 +17,7 @@ from seqrec_dist.models.contract import check_encoder
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
-from seqrec_dist.training.checkpoints.keeper import Checkpoints, has_checkpoint
+from seqrec_dist.training.checkpoints.keeper import Checkpoints
 from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
@@ -49,11 +49,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
     if job.settings.model.is_custom:
         precision = resolve_precision(job.settings, job.dataset.manifest.items, group.device)
         check_encoder(job.settings.model, group.device, DTYPES[precision])
-    earlier = None
-    if job.settings.train.init_from and not has_checkpoint(job.folder.checkpoints):
-        folder = Location.parse(job.settings.train.init_from) / "model"
-        require_files({"train.init_from": folder / INDEX}, group)
-        earlier = SavedModel.open(folder)
+    if earlier := None if has_checkpoint(job.folder.checkpoints) else job.start_from:
+        require_files({"train.init_from": earlier.folder / INDEX}, group)
     dense = read_dense(earlier) if earlier else None
     learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense)
     link.send(Note(_describe(job, learner, group)))
@@ -62,10 +59,6 @@ def _work(job: Job, group: Group, link: Link) -> None:
         progress = checkpoints.resume(lambda text: link.send(Note(text)))
         if progress:
             link.send(Note(f"Resumed at step {progress.step:,}, after {progress.epochs} full epochs"))
-        elif (job.folder.model / INDEX).is_file():
-            raise UserError(
-                f"{job.folder.root} has a model but no checkpoint to continue from. Choose another run.dir."
-            )
         else:
             initialise(learner.table, job.settings.run.seed)
         if earlier:
@@ -73,10 +66,12 @@ def _work(job: Job, group: Group, link: Link) -> None:
             new = learner.table.num_items - known
             link.send(Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {new:,} are new"))
         scorer, step = Loop(job, batches, learner, checkpoints, progress or Progress(), link).run()
-    if not job.keeps_model:
+    if job.purpose == "trial":
         return
-    link.send(Note(f"Saving and testing the model of step {step:,}"))
+    link.send(Note(f"Saving {'and testing ' * (job.purpose == 'run')}the model of step {step:,}"))
     _save_model(job, scorer, step, group)
+    if job.purpose == "refit":
+        return
     if group.total(link.stop_requested())[0]:
         raise Stopped("Stopped after saving the model. The same command carries on.")
     assessment, _ = assess(scorer, View.own(job.dataset), job.settings.eval, step)

@@ -12,7 +12,7 @@ from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.training.batches import Batches
-from tests.support import TINY, assert_same_run, history_of, resolved, weights_of, write_log
+from tests.support import TINY, resolved, weights_of, write_log
 
 SIZE = ["model.dim=16", "model.heads=2", "model.max_len=6"]
 
@@ -50,18 +50,6 @@ def test_the_earlier_models_size_is_taken_over_and_another_is_refused(trained, t
     for steps in (1, 2):
         seqrec_dist.fit(trained / "log.csv", init_from=trained / "hstu", max_steps=steps, dir=tmp_path)
     assert weights_of(tmp_path).keys() == weights_of(trained / "hstu").keys()
-
-
-def test_a_refit_trains_on_all_events_for_the_chosen_epochs_and_is_what_is_served(small_log, tmp_path):
-    arguments = [*TINY, "train.epochs=30", "train.patience=2", "train.lr=0.05"]
-    run = seqrec_dist.fit(small_log, *arguments, refit=True, dir=tmp_path / "run")
-    epochs = len(history_of(run.dir)) - 2
-    seqrec_dist.fit(small_log, *arguments, split="none", epochs=epochs, dir=tmp_path / "all")
-    assert_same_run(tmp_path / f"run/refit-{epochs}", tmp_path / "all")
-    served, refitted, chosen = (
-        seqrec_dist.load(tmp_path / name).recommend([["i1"]])[0].scores for name in ("run", "all", "run/model")
-    )
-    assert served == refitted != chosen
 
 
 def test_targets_that_the_earlier_log_covers_weigh_less(trained, tmp_path):

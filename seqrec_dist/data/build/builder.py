@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,10 +17,11 @@ from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.partition import Partition, Written, write_partition
 from seqrec_dist.data.build.selection import select_events, ties_follow_item_ids
+from seqrec_dist.data.build.stored import read_stored_events, store_events
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
 from seqrec_dist.data.logs import sql
-from seqrec_dist.data.logs.events import read_events
+from seqrec_dist.data.logs.events import Events, read_events
 from seqrec_dist.data.logs.source import Source
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
@@ -29,15 +30,42 @@ PARTITION_EVENTS = 2_000_000
 MOST_ITEMS = 2**31 - 1
 # Each build has a folder of its own, so the manifest switches from one to the next in a single write.
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
+# What orders a user's events with equal times. The shuffle goes by the ids and not the items' numbers, so that a longer
+# log keeps the order, and with it the held-out events.
+_PLACES = {"file": "place", "shuffle": "hash(user::VARCHAR || ' ' || item::VARCHAR || ' ' || time) >> 1"}
 
 Say = Callable[[str], None]
 # Applies a function to each partition, somewhere, and gives the results in order.
 RunTasks = Callable[[Callable[[Partition], Written], Iterable[Partition], Say], Iterator[Written]]
 
 
+@dataclass(frozen=True)
+class _Log:
+    """Events to prepare. `read` defines their view in a database, given a scratch folder. `ties` is as in data.ties."""
+
+    name: str
+    digest: str
+    ties: str
+    read: Callable[[sql.Database, Path], Events]
+
+
 def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
     """Writes the dataset to `out`, unless it is already there."""
-    recipe = (source.digest, reading_settings(settings))
+    ties = source.ties if settings.ties == "auto" else settings.ties
+    log = _Log(source.name, source.digest, ties, lambda db, scratch: read_events(db, source, settings, scratch))
+    return _prepare(log, settings, out, run_tasks, say)
+
+
+def prepare_unsplit(dataset: Dataset, min_events: int, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
+    """Writes a dataset to `out` in which all events that `dataset` stores train, unless it is already there."""
+    settings = replace(DataSettings(**dataset.manifest.settings), split="none", cut=None, min_events=min_events)
+    source = dataset.manifest.source
+    log = _Log(str(dataset.folder), source, "file", lambda db, scratch: read_stored_events(db, dataset, scratch))
+    return _prepare(log, settings, out, run_tasks, say)
+
+
+def _prepare(log: _Log, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
+    recipe = (log.digest, reading_settings(settings))
     if (out / MANIFEST).is_file():
         found = Dataset.open(out)
         if (found.manifest.source, found.manifest.settings) == recipe and not found.missing_files():
@@ -47,7 +75,7 @@ def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks
 
     build = out / f"build-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:12]}"
     with TemporaryDirectory(prefix="seqrec-") as scratch:
-        manifest = _build(source, settings, build, Path(scratch), run_tasks, say)
+        manifest = _build(log, settings, build, Path(scratch), run_tasks, say)
     manifest.write(out)
     for child in out.children():
         if _BUILD.fullmatch(child.name) and child != build:
@@ -56,13 +84,13 @@ def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks
 
 
 def _build(
-    source: Source, settings: DataSettings, build: Location, scratch: Path, run_tasks: RunTasks, say: Say
+    log: _Log, settings: DataSettings, build: Location, scratch: Path, run_tasks: RunTasks, say: Say
 ) -> Manifest:
     with sql.connect(scratch) as db, sql.progress(db, say):
-        say(f"Reading {source.name}")
-        events = read_events(db, source, settings, scratch)
+        say(f"Reading {log.name}")
+        events = log.read(db, scratch)
         selection = select_events(db, events, settings, scratch)
-        ties = "file" if events.columns.time is None else source.ties if settings.ties == "auto" else settings.ties
+        ties = "file" if events.columns.time is None else log.ties
         if ties == "auto":
             ties = "shuffle" if events.own_times and ties_follow_item_ids(db, selection.known) else "file"
         count = -(-selection.known // PARTITION_EVENTS)
@@ -70,7 +98,10 @@ def _build(
         step("Numbering the items")
         num_items = _map_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
-        folders = _partition(db, count, ties == "shuffle", scratch)
+        folders = _partition(db, count, _PLACES[ties], scratch)
+        events_file = f"{build.name}/events.parquet" if selection.known < events.count else None
+        if events_file:
+            store_events(db, _PLACES[ties], build.parent / events_file, scratch)
 
     partitions = (
         Partition(
@@ -119,11 +150,13 @@ def _build(
         ties=ties,
         dropped={reason: rows for reason, rows in dropped.items() if rows},
         columns=asdict(events.columns),
-        source=source.digest,
+        source=log.digest,
         settings=reading_settings(settings),
         fingerprint=digest.hexdigest(),
         items_file=f"{build.name}/items.parquet",
         parts=parts,
+        events_file=events_file,
+        own_times=events.own_times,
     )
 
 
@@ -139,14 +172,12 @@ def _map_items(db: sql.Database, file: Path) -> int:
     return int(num_items)
 
 
-def _partition(db: sql.Database, count: int, shuffle_ties: bool, scratch: Path) -> list[Location]:
+def _partition(db: sql.Database, count: int, place: str, scratch: Path) -> list[Location]:
     """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order."""
-    # By the ids and not the items' numbers, so that a longer log keeps the order, and with it the held-out events.
-    tie = "hash(user::VARCHAR || ' ' || item::VARCHAR || ' ' || time) >> 1" if shuffle_ties else "place"
     db.execute("SET preserve_insertion_order = false")
     db.execute(f"""
         COPY (
-            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, ({tie})::BIGINT AS place,
+            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, ({place})::BIGINT AS place,
                 (hash(user::VARCHAR) >> 32) * {count} >> 32 AS part
             FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
         ) TO {sql.text(scratch / "partitions")} (FORMAT parquet, PARTITION_BY part)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from seqrec_dist.data.dataset import BELOW_CORE
 from seqrec_dist.data.logs import sql, times
 from seqrec_dist.data.logs.events import Events
 from seqrec_dist.data.settings import DataSettings
@@ -37,7 +38,7 @@ def select_events(db: sql.Database, events: Events, settings: DataSettings, scra
     wanted = "false" if cut is None else f"time >= {cut} AND user IN (SELECT user FROM known)"
     db.execute(f"CREATE VIEW later AS FROM events WHERE {wanted}")
     dropped = {
-        "a user or item below data.min_events": earlier - known,
+        BELOW_CORE: earlier - known,
         "after data.cut, of a user with no history": events.count
         - earlier
         - sql.one_row(db, "SELECT count(*) FROM later")[0],

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from seqrec_dist.artifacts.folder import has_checkpoint
 from seqrec_dist.artifacts.saved_model import Origin, SavedModel
 from seqrec_dist.artifacts.weights import read_tensors, read_weights, save_model, write_tensors
 from seqrec_dist.core.storage import Location
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.model import Model
-from seqrec_dist.training.checkpoints.store import MARKER, Store
+from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.checkpoints.table import load_table, save_table
 from seqrec_dist.training.optim.engine import TAG
 from seqrec_dist.training.progress import Progress
@@ -25,11 +26,6 @@ _AVERAGE, _UNTRAINED = "average.safetensors", "untrained.safetensors"
 
 def _name(kind: str, step: int) -> str:
     return f"{kind}-{step:09d}"
-
-
-def has_checkpoint(root: Location) -> bool:
-    """Whether a checkpoint was committed, intact or not."""
-    return any(child.name.startswith("step-") and (child / MARKER).is_file() for child in root.children())
 
 
 class Checkpoints:
