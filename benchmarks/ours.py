@@ -36,6 +36,7 @@ def epoch(data: object, *arguments: str, epochs: int = 3, device: str = "cpu") -
     """The median `train_seconds` of some epochs, which includes reading Parquet, sampling and DeepSpeed."""
     with TemporaryDirectory() as run:
         settings = [f"data.path={data}", f"run.dir={run}", f"train.epochs={epochs}", f"eval.every_epochs={epochs}"]
+        settings += ["train.refit=false"]
         quietly(
             train, *arguments, *settings, "eval.max_users=10", "eval.protocols=[sampled100]", f"cluster.device={device}"
         )
