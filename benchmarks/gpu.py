@@ -44,7 +44,7 @@ class Result:
 
 def run(*settings: str) -> Result:
     with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        metrics = train(*settings, f"run.dir={folder}", "cluster.workers=1").metrics
+        metrics = train(*settings, f"run.dir={folder}", "cluster.workers=1", "train.refit=false").metrics
         history = [json.loads(line) for line in Path(folder, "history.jsonl").read_text().splitlines()]
         files = [safetensors.numpy.load_file(file) for file in sorted(Path(folder, "model").glob("*.safetensors"))]
     return Result(history, metrics, np.concatenate([file[name].ravel() for file in files for name in sorted(file)]))
