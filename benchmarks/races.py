@@ -42,7 +42,8 @@ RACES = [
 def _top_ten(dataset: Dataset, arguments: tuple[str, ...], scratch: Path) -> dict[str, Any]:
     """The whole verb: it loads the model, reads the histories and writes Parquet."""
     run = f"run.dir={scratch / f'{dataset.folder.name}-model'}"
-    quietly(train, *arguments, f"data.path={dataset.folder}", run, "train.max_steps=20", "eval.max_users=10")
+    briefly = ["train.max_steps=20", "eval.max_users=10", "train.refit=false"]
+    quietly(train, *arguments, f"data.path={dataset.folder}", run, *briefly)
     started = time.perf_counter()
     quietly(recommend, run, f"out={scratch / 'lists'}")
     return {"seconds": time.perf_counter() - started}

@@ -21,7 +21,7 @@ from peer import grow_catalog
 from scale import measure
 
 import seqrec_dist
-from seqrec_dist.config.recipes import read_recipe
+from seqrec_dist.core import dates
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.evaluate import evaluate
@@ -77,12 +77,10 @@ def warm(log: str, cut: str, scratch: Path) -> None:
         return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history_of(run.dir)}
 
     fit("earlier", split="time", cut=cut)
-    runs = {
-        "Warm": fit("warm", init_from=scratch / "earlier"),
-        "Warm with train.old_weight=1": fit("even", init_from=scratch / "earlier", old_weight=1),
-    }
     # All validate on the targets that the earlier model cannot have trained on.
-    valid_after = read_recipe(str(scratch / "warm/config.yaml")).values["eval.valid_after"]
+    valid_after = dates.iso_date(Dataset.open(Location.parse(scratch / "earlier/data")).manifest.train_until // 1000)
+    start = {"init_from": scratch / "earlier", "valid_after": valid_after}
+    runs = {"Warm": fit("warm", **start), "Warm with train.old_weight=1": fit("even", **start, old_weight=1)}
     fresh, fresh_curve = runs["Fresh"] = fit("fresh", valid_after=valid_after)
     goal = fresh_curve[fresh["step"]]
     print(

@@ -65,7 +65,7 @@ def test_metrics_on_events_that_the_model_trained_on_are_refused(trained, tmp_pa
     seqrec_dist.fit(trained / "log.csv", *TINY, split="none", dir=tmp_path)
     with pytest.raises(UserError, match="No user has a held-out event"):
         evaluate(f"run.dir={tmp_path}")
-    with pytest.raises(UserError, match="trained on all of its log"):
+    with pytest.raises(UserError, match="trained on every test target"):
         evaluate(f"run.dir={tmp_path}", "data.split=leave_one_out")
     with pytest.raises(UserError, match="cannot be paired"):
         evaluate(f"run.dir={trained / 'sasrec'}", f"compare={tmp_path}")

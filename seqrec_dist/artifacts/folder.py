@@ -25,6 +25,10 @@ class RunFolder:
         return self.root / "data"
 
     @property
+    def trained(self) -> Location:
+        return self.root / "trained.parquet"
+
+    @property
     def leases(self) -> Location:
         return self.root / "leases"
 
@@ -59,7 +63,7 @@ class RunFolder:
     @property
     def contents(self) -> list[Location]:
         """What training writes, and nothing else may."""
-        files = [self.identity, self.config, self.history, self.metrics, self.report]
+        files = [self.identity, self.config, self.history, self.metrics, self.report, self.trained]
         return [*files, self.data, self.checkpoints, self.model]
 
     def refit(self, epoch: int) -> Self:

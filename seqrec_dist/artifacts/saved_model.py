@@ -15,6 +15,7 @@ FORMAT_VERSION = 2
 INDEX = "model.json"
 DENSE = "dense.safetensors"
 ITEMS = "items.parquet"
+TRAINED = "trained.parquet"
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,13 @@ class Origin:
     step: int
     dataset: str
     split: str
-    ties: str
     train_until: int | None
     exclude_seen: bool
 
     @classmethod
     def of(cls, dataset: Dataset, step: int, exclude_seen: bool | None) -> Self:
         manifest = dataset.manifest
-        split, ties = manifest.settings["split"], manifest.ties
-        return cls(step, manifest.fingerprint, split, ties, manifest.train_until, bool(exclude_seen))
+        return cls(step, manifest.fingerprint, manifest.settings["split"], manifest.train_until, bool(exclude_seen))
 
 
 @dataclass(frozen=True)
@@ -70,14 +69,20 @@ class SavedModel:
             del index["format_version"]
             index["table"] = [TableFile(**file) for file in index["table"]]
             index["model"] = ModelSettings(**values_before(ModelSettings) | index["model"])
+            index["origin"].pop("ties", None)  # version 1 had it
             index["origin"] = Origin(**index["origin"])
             return cls(folder, **index)
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise _damaged(folder / INDEX, folder) from error
 
     def commit(self) -> None:
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
         (self.folder / INDEX).write_json({"format_version": FORMAT_VERSION} | content)
+
+    @property
+    def is_version_1(self) -> bool:
+        """Whether the model has neither checksums nor a record of the events that it trained on."""
+        return not self.checksums
 
     def file(self, name: str) -> Location:
         return (self.folder / self.subfolder if self.subfolder else self.folder) / name
@@ -96,7 +101,7 @@ class SavedModel:
             return content
         if self.open(self.folder) != self:
             raise UserError(f"The model in {self.folder} was replaced while it was read. Try again.")
-        if content is None or self.checksums:
+        if content is None or not self.is_version_1:
             raise _damaged(self.file(name), self.folder)
         return content
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from seqrec_dist.artifacts.saved_model import DENSE, INDEX, Origin, SavedModel, TableFile
 from seqrec_dist.core.storage import Location
-from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.dataset import Dataset, KnownTargets
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
@@ -117,6 +117,6 @@ def load_scorer(saved: SavedModel, group: Group) -> Scorer:
     return Scorer(model, table).with_keys_kept()
 
 
-def view_of(saved: SavedModel, dataset: Dataset) -> View:
+def view_of(saved: SavedModel, dataset: Dataset, known: KnownTargets) -> View:
     same = saved.origin.dataset == dataset.manifest.fingerprint
-    return View.own(dataset) if same else View.through(saved.catalog, dataset)
+    return View.own(dataset, known) if same else View.through(saved.catalog, dataset, known)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqrec_dist.core.options import values_before
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
@@ -20,6 +21,10 @@ MANIFEST = "manifest.json"
 # The reason in `Manifest.dropped` for the events outside the k-core.
 BELOW_CORE = "a user or item below data.min_events"
 Split = Literal["train", "valid", "test"]
+# The splits that do not train, with their names in messages.
+HELD_OUT: dict[Split, str] = {"valid": "validation", "test": "test"}
+# For a split, whether a model has trained on each user's target. A split that is left out has no such target.
+KnownTargets = dict[Split, NDArray[np.bool_]]
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,18 @@ class Histories:
     train_events: Ints
     user_ids: pa.Array | None = None
 
+    def target_places(self, split: Split) -> Ints:
+        """The place of each user's validation or test target in their history."""
+        return self.train_events if split == "valid" else self.items.lengths - 1
+
+
+def _histories(rows: pa.RecordBatch, per_unit: int) -> Histories:
+    """Stored users, with their times in units of so many nanoseconds."""
+    times = rows["times"].values.to_numpy() // per_unit if "times" in rows.column_names else None
+    items = Ragged(rows["items"].values.to_numpy(), rows["items"].offsets.to_numpy().astype(np.int64), times)
+    ids = rows["user_id"] if "user_id" in rows.column_names else None
+    return Histories(items, rows["train_events"].to_numpy().astype(np.int64), ids)
+
 
 class Reader:
     """Reads the users who have a target in one split, or all with their ids. They are numbered from 0, part by part."""
@@ -160,10 +177,7 @@ class Reader:
         starts = self.group_starts[groups]
         rows = users + (offsets_of(self.group_starts[groups + 1] - starts)[:-1] - starts)[which]
         taken = pa.concat_batches([self._held[group] for group in groups.tolist()]).take(rows)
-        times = taken["times"].values.to_numpy() // 10**9 if "times" in self._columns else None
-        items = Ragged(taken["items"].values.to_numpy(), taken["items"].offsets.to_numpy().astype(np.int64), times)
-        ids = taken["user_id"] if "user_id" in self._columns else None
-        return Histories(items, taken["train_events"].to_numpy().astype(np.int64), ids)
+        return _histories(taken, per_unit=10**9)
 
     def train_events(self) -> Iterator[Ints]:
         """Each user's number of training events, a part at a time."""
@@ -172,13 +186,12 @@ class Reader:
                 column = file.read(["train_events"]).column(0)
             yield column.to_numpy()
 
-    def validation_times(self) -> Iterator[Ints]:
-        """The time of each user's validation target, some users at a time."""
+    def scan(self) -> Iterator[Histories]:
+        """All users in order, some at a time, with their ids and, if the log has any, their times in nanoseconds."""
         for part in self.parts:
             with open_parquet(self._folder / part.file) as file:
-                for rows in file.iter_batches(16 * part.group_rows, columns=["times", "train_events"]):
-                    times = rows["times"]
-                    yield times.values.to_numpy()[times.offsets.to_numpy()[:-1] + rows["train_events"].to_numpy()]
+                for rows in file.iter_batches(16 * part.group_rows):
+                    yield _histories(rows, per_unit=1)
 
     def _read(self, groups: Ints) -> None:
         part_of = np.searchsorted(self._first_groups, groups, side="right") - 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqrec_dist.core import randomness
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
@@ -61,9 +62,7 @@ class Rounds:
         self._exclude = bool(settings.exclude_seen)
         self._group = group
         self.protocols = list(dict.fromkeys(protocols))
-        self._users = self._sample(settings.max_users)
-        if split == "valid" and settings.valid_after and len(self._reader):
-            self._users = self._later_users(settings)
+        self._users = self._choose_users(settings)
         self._negatives = sum(map(sampled_negatives, self.protocols))
         by_popularity = any(protocol.startswith("popular") for protocol in protocols)
         self._cumulative_counts = offsets_of(view.catalog.train_counts()) if by_popularity else None
@@ -82,16 +81,30 @@ class Rounds:
         size = min(most or len(self._reader), len(self._reader))
         return ranges(bounds[:-1], np.diff(bounds * size // max(len(self._reader), 1)))
 
-    def _later_users(self, settings: EvalSettings) -> Ints:
-        later, after = np.zeros(0, np.int64), settings.valid_after_microseconds
-        if after is not None and self._view.dataset.manifest.train_until is not None:
-            later = np.flatnonzero(np.concatenate([times // 1000 > after for times in self._reader.validation_times()]))
-        if not len(later):
-            raise UserError(
-                f"No validation target has a time after eval.valid_after={settings.valid_after}. "
-                "Use a log with newer events, or train with data.split=none."
-            )
-        return later[:: -(-len(later) // (settings.max_users or len(later)))]
+    def _choose_users(self, settings: EvalSettings) -> Ints:
+        """The users whose target counts, or an even sample of them."""
+        known = self._view.known.get(self._split)
+        counted = None if known is None else ~known
+        if self._split == "valid" and settings.valid_after and len(self._reader):
+            counted = self._are_later(settings) & (True if counted is None else counted)
+            if not counted.any():
+                raise UserError(
+                    f"No validation target that is new to the model has a time after eval.valid_after="
+                    f"{settings.valid_after}. Use a log with newer events, or train with data.split=none."
+                )
+        if counted is None:
+            return self._sample(settings.max_users)
+        users = np.flatnonzero(counted)
+        return users[:: max(-(-len(users) // (settings.max_users or len(counted))), 1)]
+
+    def _are_later(self, settings: EvalSettings) -> NDArray[np.bool_]:
+        """Whether each user's validation target has a time after `eval.valid_after`."""
+        later, after = [], settings.valid_after_microseconds
+        for stored in self._reader.scan():
+            if (times := stored.items.times) is None or after is None:
+                return np.zeros(len(self._reader), bool)
+            later.append(times[stored.items.offsets[:-1] + stored.train_events] // 1000 > after)
+        return np.concatenate(later)
 
     def each(self) -> Iterable[Round]:
         """The rounds in order. All workers go through them together."""
@@ -109,7 +122,7 @@ class Rounds:
         mine = shares[self._group.rank]
         stored = self._reader.take(mine)
         items = self._view.renumber(stored.items)
-        ends = stored.train_events if self._split == "valid" else items.lengths - 1
+        ends = stored.target_places(self._split)
         targets, before, through = items.values[items.offsets[:-1] + ends], items.cut(0, ends), items.cut(0, ends + 1)
         histories = before.where(before.values != UNKNOWN_ITEM)
         unknown = targets == UNKNOWN_ITEM

@@ -24,9 +24,7 @@ class EvalSettings:
         at_least=1,
     )
     valid_after: str | None = option(
-        None,
-        "Validate only on targets after this ISO date. "
-        "Default: on all, or on those that the model of train.init_from cannot have trained on.",
+        None, "Validate only on targets after this ISO date. Default: on all that the model has not trained on."
     )
     exclude_seen: bool | None = option(
         None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."

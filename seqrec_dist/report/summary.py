@@ -4,7 +4,7 @@ from typing import Any
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core import dates
-from seqrec_dist.data.dataset import Dataset, Manifest
+from seqrec_dist.data.dataset import HELD_OUT, Dataset, KnownTargets, Manifest
 from seqrec_dist.evaluation.settings import EvalSettings
 
 
@@ -27,22 +27,25 @@ def describe_dataset(manifest: Manifest) -> str:
     return "\n".join(lines)
 
 
-def describe_model(saved: SavedModel) -> str:
+def describe_model(saved: SavedModel, role: str = "Model") -> str:
     origin = saved.origin
     events = "all events of its log" if origin.split == "none" else "its log without the held-out events"
     until = "" if origin.train_until is None else f", up to {dates.iso_date(origin.train_until // 1000)}"
-    return f"Model: {saved.folder}\nIt has learned from {events}{until}"
+    return f"{role}: {saved.folder}\nIt has learned from {events}{until}"
 
 
 def describe_choice(chosen: dict[str, Any]) -> str:
     return "Chosen from the log's size: " + " ".join(f"{key}={value}" for key, value in chosen.items())
 
 
-def describe_evaluation(dataset: Dataset, settings: EvalSettings) -> str:
+def describe_evaluation(dataset: Dataset, settings: EvalSettings, known: KnownTargets) -> str:
     users = max(dataset.manifest.users_in("valid"), dataset.manifest.users_in("test"))
     if not users:
         return "No user has a held-out event, so there are no metrics and the last weights become the model"
     sample = f"a fixed sample of {settings.max_users:,} of" if users > (settings.max_users or users) else "all"
     seen = "excluded" if settings.exclude_seen else "allowed"
     text = f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {seen}"
+    for split, flags in known.items():
+        name = HELD_OUT[split]
+        text += f"\nLeaving out {flags.sum():,} of {len(flags):,} {name} targets, which the model may have trained on"
     return text + (f"\nValidating only on targets after {settings.valid_after}" if settings.valid_after else "")

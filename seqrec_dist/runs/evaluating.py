@@ -3,13 +3,13 @@
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import UserError
-from seqrec_dist.evaluation.leaks import refuse_known_targets
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.launch import launcher
 from seqrec_dist.launch.task import Task
 from seqrec_dist.report.summary import describe_evaluation, describe_model
 from seqrec_dist.report.terminal import Terminal
-from seqrec_dist.runs.finished import FinishedRun, trusted, validated_model, with_current
+from seqrec_dist.runs.finished import FinishedRun, served_model, trusted, validated_model, with_current
+from seqrec_dist.runs.model_choice import choose_models
 from seqrec_dist.serving.jobs import Evaluate
 
 
@@ -17,19 +17,22 @@ def evaluate_run(run: FinishedRun, terminal: Terminal) -> Assessment:
     settings = run.settings
     places = [run.folder.root, *([Location.parse(settings.compare)] if settings.compare else [])]
 
-    def find() -> list[SavedModel]:
-        return [trusted(validated_model(place), settings.trust_code) for place in places]
+    def find() -> tuple[list[SavedModel], list[SavedModel]]:
+        validated = [trusted(validated_model(place), settings.trust_code) for place in places]
+        return validated, [trusted(served_model(place), settings.trust_code) for place in places]
 
-    if len({saved.origin.dataset for saved in find()}) > 1:
+    if len({saved.origin.dataset for saved in find()[0]}) > 1:
         raise UserError(f"{settings.compare} was trained on other data or another split, so users cannot be paired.")
     with run.dataset(whole=False, say=terminal.say) as dataset:
         if not dataset.manifest.users_in("test"):
             raise UserError("No user has a held-out event. Give a newer log, with data.split=time and data.cut=DATE.")
 
-        def rank(models: list[SavedModel]) -> Assessment:
-            refuse_known_targets(models[0], dataset.manifest)
-            terminal.say("\n".join([*map(describe_model, models), describe_evaluation(dataset, settings.eval)]))
-            job = Evaluate(models[0], dataset, settings.eval, models[1] if settings.compare else None)
+        def rank(found: tuple[list[SavedModel], list[SavedModel]]) -> Assessment:
+            choice = choose_models(*found, dataset, ["test"])
+            saved, *others = choice.models
+            terminal.say("\n".join(map(describe_model, choice.models)))
+            terminal.say(describe_evaluation(dataset, settings.eval, choice.known))
+            job = Evaluate(saved, dataset, settings.eval, next(iter(others), None), choice.known)
             return launcher.launch(Task("seqrec_dist.serving.workers:evaluate", job), settings.cluster, terminal.show)
 
         return with_current(find, rank)

@@ -6,7 +6,8 @@ from typing import Any, Self
 from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.config.recipes import read_recipe
 from seqrec_dist.config.schema import Settings, completed, compose, literal
-from seqrec_dist.core.storage import read_versioned
+from seqrec_dist.core.storage import Location, read_versioned
+from seqrec_dist.data.dataset import Dataset, is_prepared
 
 FORMAT_VERSION = 2
 
@@ -73,3 +74,12 @@ def stored_values(folder: RunFolder) -> dict[str, Any]:
     """The values of a run's `config.yaml`, without those of `cluster`, which is about the machine at hand."""
     values = read_recipe(str(folder.config)).values if folder.config.is_file() else {}
     return {key: value for key, value in completed(values).items() if not key.startswith(("cluster.", "trust_code"))}
+
+
+def stored_dataset(folder: RunFolder, fingerprint: str) -> Dataset | None:
+    """The run's dataset, if it is still whole. Runs of version 1 left a prepared one where `data.path` has it."""
+    for place in filter(is_prepared, (str(folder.data), stored_values(folder).get("data.path"))):
+        dataset = Dataset.open(Location.parse(str(place)))
+        if dataset.manifest.fingerprint == fingerprint and not dataset.missing_files():
+            return dataset
+    return None

@@ -8,6 +8,7 @@ from typing import Any
 from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.artifacts.lease import hold_lease
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
+from seqrec_dist.artifacts.trained import Trained
 from seqrec_dist.config.checks import refuse_ignored
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import settings_yaml
@@ -20,18 +21,23 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.runs.data import Data, find_data, lasting_path, log_digest, training_dataset
 from seqrec_dist.runs.default_folder import default_run_folder
 from seqrec_dist.runs.identity import EarlierRun, RunIdentity, claim
+from seqrec_dist.runs.model_choice import choose_warm_start, trained_events
 from seqrec_dist.runs.resolve import chosen_keys, preview, resolve
-from seqrec_dist.training.job import Job
+from seqrec_dist.training.job import Job, Purpose
 
 
 @dataclass
 class OpenRun:
-    """A run whose lease is held. `log` is the raw log that its dataset was prepared from, if that is at hand."""
+    """A run whose lease is held. `log` is the raw log that its dataset was prepared from, if that is at hand.
+
+    `trained` is what its model will have trained on.
+    """
 
     settings: Settings
     job: Job
     identity: RunIdentity
     log: Source | None
+    trained: Trained
 
     @property
     def _limits(self) -> list[Any]:
@@ -53,6 +59,10 @@ class OpenRun:
         folder = self.job.folder
         if (folder.model / INDEX).is_file() and not has_checkpoint(folder.checkpoints):
             raise UserError(f"{folder.root} has a model but no checkpoint to continue from. Choose another run.dir.")
+        # A trial saves no model, so it needs the file only to remember what its warm start knew.
+        if self.trained.datasets and (self.job.purpose != "trial" or self.trained.known):
+            self.trained.write(folder.trained)
+            self.trained = Trained.open(folder.trained)
         self._record(finished=None, refit_due=self.refits)
 
     def finish(self) -> None:
@@ -71,7 +81,9 @@ class OpenRun:
 
 
 @contextmanager
-def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Iterator[OpenRun]:
+def open_run(
+    given: Given, say: Callable[[str], None], table: Any = None, purpose: Purpose = "run"
+) -> Iterator[OpenRun]:
     """Holds the run's lease, with a raw log prepared into the run. What is refused before that leaves nothing."""
     asked = compose(given.values)
     if table is not None:  # it stands in for the log that an earlier start named
@@ -82,7 +94,7 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
     say(f"Run: {folder.root}")
 
     with hold_lease(folder.leases, say) as lease:
-        earlier, warm_start, known = _inspect(given, folder)  # again, since another job may have held the folder
+        earlier, known = _inspect(given, folder)  # again, since another job may have held the folder
         if earlier is None:
             claim(folder)
         elif earlier.identity.source != log_digest(data):
@@ -99,6 +111,11 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
                 "nothing to test. Move the cut, or if users are single sessions, use data.split=leave_one_out."
             )
 
+        if earlier:
+            warm_start, trained = None, _trained_so_far(earlier, dataset)
+        else:
+            warm_start, known_targets = choose_warm_start(known.train.init_from, dataset)
+            trained = (trained_events(warm_start) if warm_start else Trained()).followed_by(dataset, known_targets)
         settings = resolve(given, dataset.manifest, earlier, warm_start)
         # With the prepared log in place of a table, config.yaml can resume the run without it.
         path = lasting_path(known.data.path, data) if table is None else str(folder.data)
@@ -111,11 +128,22 @@ def open_run(given: Given, say: Callable[[str], None], table: Any = None) -> Ite
             fingerprint, chosen = dataset.manifest.fingerprint, chosen_keys(given, settings)
             identity = RunIdentity(log_digest(data), fingerprint, fixed_values(settings), chosen, given.recipe.name)
         log = None if isinstance(data, Dataset) else data
-        yield OpenRun(settings, Job(settings, dataset, folder, lease, warm_start), identity, log)
+        job = Job(settings, dataset, folder, lease, warm_start, purpose, trained.known)
+        yield OpenRun(settings, job, identity, log, trained)
+
+
+def _trained_so_far(earlier: EarlierRun, dataset: Dataset) -> Trained:
+    """What a run that resumes trains on. One of version 1 kept no record, so its warm start's events are unlisted."""
+    if earlier.folder.trained.is_file():
+        return Trained.open(earlier.folder.trained)
+    manifest, warm = dataset.manifest, earlier.settings.train.init_from is not None
+    return (Trained.unlisted(manifest.fingerprint, manifest.train_until) if warm else Trained()).followed_by(
+        dataset, {}
+    )
 
 
 def open_warm_start(settings: Settings) -> SavedModel | None:
-    """The model that validation chose in `train.init_from`. A refitted one has trained on every held-out event."""
+    """The model that validation chose in `train.init_from`, which has the same shape as that run's refit."""
     if settings.train.init_from is None:
         return None
     return SavedModel.open(RunFolder(Location.parse(settings.train.init_from)).model)
@@ -141,16 +169,15 @@ def _locate(given: Given, asked: Settings, table: Any, say: Callable[[str], None
     if not folder.identity.is_file() and (clashes := set(folder.contents) & set(folder.root.children())):
         raise UserError(f"{folder.root} is not a run, but holds {min(clashes).name}. Choose an empty or new run.dir.")
 
-    *_, known = _inspect(given, folder)
+    _, known = _inspect(given, folder)
     require_imports(known)
     return folder, data or find_data(known.data, table, say)
 
 
-def _inspect(given: Given, folder: RunFolder) -> tuple[EarlierRun | None, SavedModel | None, Settings]:
-    """The run that is resumed, or else the model to start from, and the settings as far as those decide them."""
+def _inspect(given: Given, folder: RunFolder) -> tuple[EarlierRun | None, Settings]:
+    """The run that is resumed, if any, and the settings as far as it or the model to start from decides them."""
     if earlier := EarlierRun.read(folder):
-        return earlier, None, preview(given, earlier)
-    warm_start = open_warm_start(compose(given.values))
-    known = preview(given, None, warm_start)
+        return earlier, preview(given, earlier)
+    known = preview(given, None, open_warm_start(compose(given.values)))
     refuse_ignored(given, [known])
-    return None, warm_start, known
+    return None, known

@@ -11,7 +11,6 @@ from seqrec_dist.core import dates
 from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.data.dataset import Manifest
 from seqrec_dist.errors import UserError
-from seqrec_dist.evaluation.leaks import refuse_known_targets, validation_start
 from seqrec_dist.runs.defaults import choose_defaults
 from seqrec_dist.runs.identity import EarlierRun
 
@@ -37,11 +36,7 @@ def resolve(
     """
     values = _decided(given, earlier, warm_start) | literal(dict(flatten({"data": manifest.settings})))
     if earlier is None:
-        draft = compose(values)
-        values |= choose_defaults(draft, values, manifest)
-        if warm_start:
-            refuse_known_targets(warm_start, manifest)
-            values["eval.valid_after"] = draft.eval.valid_after or validation_start(warm_start, manifest)
+        values |= choose_defaults(compose(values), values, manifest)
     settings = compose(values)
     _require_trust(given, settings)
     check(settings)

@@ -16,6 +16,7 @@ from seqrec_dist.launch.ray_search import search
 from seqrec_dist.report.terminal import Terminal
 from seqrec_dist.runs.data import find_data, lasting_path, training_dataset
 from seqrec_dist.runs.default_folder import default_folder
+from seqrec_dist.runs.model_choice import choose_warm_start
 from seqrec_dist.runs.opening import open_warm_start, require_imports
 from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
 from seqrec_dist.runs.resolve import preview, resolve
@@ -53,6 +54,7 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
         dataset = training_dataset(data, asked.data, folder.data, say)
         if not dataset.manifest.users_in("valid"):
             raise UserError("The log has no validation targets, so there is nothing to choose by.")
+        warm_start, _ = choose_warm_start(asked.train.init_from, dataset)
         first = resolve(given.with_values(drawn[0]), dataset.manifest, None, warm_start)
         measure = f"{first.eval.protocols[0]} {first.eval.metric}"
         outcomes = _run_trials(plan_trials(drawn, shared, first, dataset, folder.root / "trials"), asked, measure, say)

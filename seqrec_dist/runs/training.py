@@ -14,7 +14,7 @@ from seqrec_dist.launch.launcher import launch
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
 from seqrec_dist.report.page import render_page
-from seqrec_dist.report.summary import describe_choice, describe_dataset, describe_evaluation
+from seqrec_dist.report.summary import describe_choice, describe_dataset, describe_evaluation, describe_model
 from seqrec_dist.report.terminal import Terminal
 from seqrec_dist.runs.finished import describe_served, served_model
 from seqrec_dist.runs.opening import OpenRun, open_run
@@ -45,7 +45,9 @@ def _train(run: OpenRun, terminal: Terminal) -> tuple[Assessment, list[EpochReco
     """Launches the workers and writes the report. Returns the metrics and the history that they left."""
     settings, folder, dataset = run.settings, run.job.folder, run.job.dataset
     summary = describe_dataset(dataset.manifest)
-    terminal.say(f"{summary}\n{describe_evaluation(dataset, settings.eval)}")
+    terminal.say(f"{summary}\n{describe_evaluation(dataset, settings.eval, run.job.known)}")
+    if run.job.start_from:
+        terminal.say(describe_model(run.job.start_from, "Warm start"))
     unread = dict(unread_keys(settings))
     by_log = (key for key in run.identity.chosen if entry_of(key).option.by_log and key not in unread)
     if chosen := {key: run.identity.settings[key] for key in by_log}:

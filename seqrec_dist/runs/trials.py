@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.config.given import Given
@@ -72,9 +72,9 @@ class Trial:
         stated = {key: values[key] for key in ("model.name", "loss.name", "trust_code") if key in values}
         given = Given(Recipe(values, from_run=True), stated).with_values({"run.dir": str(self.folder.root)})
         try:
-            with open_run(given, lambda _: None) as run:
+            with open_run(given, lambda _: None, purpose="trial") as run:
                 run.start()
-                task = Task("seqrec_dist.training.worker:work", replace(run.job, purpose="trial"))
+                task = Task("seqrec_dist.training.worker:work", run.job)
                 in_process.run(task, run.settings.cluster, show, stoppable=False)
         except UserError as error:
             self._end.write_json({"error": str(error)})
@@ -94,6 +94,7 @@ class Trial:
             self._end.write_json({"error": None})
         if self.ended:
             self.folder.checkpoints.remove()
+            self.folder.trained.remove()
 
     def outcome(self) -> Outcome:
         curve, error = self.curve(), self._end.read_json()["error"]

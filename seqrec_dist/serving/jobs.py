@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core.storage import Location
-from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.dataset import Dataset, KnownTargets
 from seqrec_dist.evaluation.settings import EvalSettings
 
 
@@ -16,6 +16,7 @@ class Evaluate:
     dataset: Dataset
     settings: EvalSettings
     other: SavedModel | None
+    known: KnownTargets
 
 
 @dataclass(frozen=True)

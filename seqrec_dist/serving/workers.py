@@ -34,7 +34,7 @@ _QUIET_SECONDS = 15
 def evaluate(job: Evaluate, group: Group, link: Link) -> Assessment:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file}
     require_files(files | ({"compare": job.other.folder / INDEX} if job.other else {}), group)
-    view = view_of(job.saved, job.dataset)
+    view = view_of(job.saved, job.dataset, job.known)
     assessment, ranks = assess(load_scorer(job.saved, group), view, job.settings, job.saved.origin.step)
     if job.other:
         rounds = Rounds(view, "test", job.settings.protocols, job.settings, group, job.other.model.reads_times)
@@ -46,7 +46,7 @@ def evaluate(job: Evaluate, group: Group, link: Link) -> Assessment:
 def recommend(job: Recommend, group: Group, link: Link) -> Totals:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file, "out": job.beside_out}
     require_files(files, group)
-    scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset)
+    scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset, {})
     started = told = time.monotonic()
     ids, counts = job.saved.catalog.ids(), job.saved.catalog.train_counts()
     allowed = allowed_items(

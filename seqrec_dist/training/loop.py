@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import torch
 
-from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.messages import EpochEnd, EpochRecord, Link, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
@@ -41,7 +40,7 @@ class Loop:
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
         self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
         self._validation = Rounds(
-            View.own(job.dataset),
+            job.view,
             "valid",
             settings.eval.protocols[:1],
             settings.eval,

@@ -5,10 +5,9 @@ import socket
 from contextlib import closing
 
 from seqrec_dist.artifacts.folder import has_checkpoint
-from seqrec_dist.artifacts.saved_model import INDEX, ITEMS
+from seqrec_dist.artifacts.saved_model import INDEX, ITEMS, TRAINED
 from seqrec_dist.artifacts.shared_storage import require_files
 from seqrec_dist.artifacts.weights import read_dense, replace_model
-from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import Stopped, UserError
@@ -74,7 +73,7 @@ def _work(job: Job, group: Group, link: Link) -> None:
         return
     if group.total(link.stop_requested())[0]:
         raise Stopped("Stopped after saving the model. The same command carries on.")
-    assessment, _ = assess(scorer, View.own(job.dataset), job.settings.eval, step)
+    assessment, _ = assess(scorer, job.view, job.settings.eval, step)
     if group.leads:
         job.lease.confirm()
         job.folder.metrics.write_json(assessment.to_json())
@@ -99,4 +98,5 @@ def _save_model(job: Job, scorer: Scorer, step: int, group: Group) -> None:
     if group.leads:
         job.lease.confirm()
         job.folder.metrics.remove()  # an earlier model's must not pass for this one's
-    replace_model(job.folder.model, scorer.model, scorer.table, job.origin(step), {ITEMS: job.dataset.catalog.file})
+    copied = {ITEMS: job.dataset.catalog.file, TRAINED: job.folder.trained}
+    replace_model(job.folder.model, scorer.model, scorer.table, job.origin(step), copied)

@@ -32,7 +32,7 @@ MOST_ITEMS = 2**31 - 1
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
 # What orders a user's events with equal times. The shuffle goes by the ids and not the items' numbers, so that a longer
 # log keeps the order, and with it the held-out events.
-_PLACES = {"file": "place", "shuffle": "hash(user::VARCHAR || ' ' || item::VARCHAR || ' ' || time) >> 1"}
+_PLACES = {"file": "place", "shuffle": sql.stable_hash("user::VARCHAR || ' ' || item::VARCHAR || ' ' || time")}
 
 Say = Callable[[str], None]
 # Applies a function to each partition, somewhere, and gives the results in order.

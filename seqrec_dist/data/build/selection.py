@@ -78,6 +78,8 @@ def _define_core(db: sql.Database, least: int, own_times: bool, scratch: Path) -
 
 def ties_follow_item_ids(db: sql.Database, known: int) -> bool:
     """Whether the file lists a user's simultaneous events by item id, which would give the next item away."""
+    one_in = -(-known // 1_000_000)
+    sample = f"FROM (SELECT DISTINCT user FROM known) WHERE {sql.stable_hash('user')} % {one_in} = 0"
     pairs, *ordered = sql.one_row(
         db,
         f"""SELECT count(*), count(*) FILTER (item > before), count(*) FILTER (item < before),
@@ -85,7 +87,7 @@ def ties_follow_item_ids(db: sql.Database, known: int) -> bool:
                 count(*) FILTER (try_cast(item AS DECIMAL(38, 9)) < try_cast(before AS DECIMAL(38, 9)))
             FROM (
                 SELECT item::VARCHAR AS item, lag(item::VARCHAR) OVER (PARTITION BY user, time ORDER BY place) AS before
-                FROM known WHERE hash(user::VARCHAR) % {-(-known // 1_000_000)} = 0
+                FROM known SEMI JOIN ({sample}) USING (user)
             ) WHERE item != before""",
     )
     # Fewer pairs than this could all rise by chance.

@@ -7,24 +7,26 @@ import numpy as np
 
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.data.catalog import UNKNOWN_ITEM, Catalog, find_ids
-from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.dataset import Dataset, KnownTargets
 
 
 @dataclass(frozen=True)
 class View:
     dataset: Dataset
     catalog: Catalog
+    # The held-out targets that the model has trained on, which no metric counts.
+    known: KnownTargets
     # The model's number for each of the dataset's items, if they are not the same.
     numbers: Ints | None = None
 
     @classmethod
-    def own(cls, dataset: Dataset) -> Self:
-        return cls(dataset, dataset.catalog)
+    def own(cls, dataset: Dataset, known: KnownTargets | None = None) -> Self:
+        return cls(dataset, dataset.catalog, known or {})
 
     @classmethod
-    def through(cls, catalog: Catalog, dataset: Dataset) -> Self:
+    def through(cls, catalog: Catalog, dataset: Dataset, known: KnownTargets) -> Self:
         # The last entry is where UNKNOWN_ITEM points.
-        return cls(dataset, catalog, np.append(find_ids(dataset.catalog.ids(), catalog.ids()), UNKNOWN_ITEM))
+        return cls(dataset, catalog, known, np.append(find_ids(dataset.catalog.ids(), catalog.ids()), UNKNOWN_ITEM))
 
     def renumber(self, items: Ragged) -> Ragged:
         """The same lists in the model's item numbers. Items that it lacks become UNKNOWN_ITEM."""

@@ -73,6 +73,11 @@ def text(value: object) -> str:
     return "'" + str(value).replace("'", "''") + "'"
 
 
+def stable_hash(expression: str) -> str:
+    """A number below 2**60 for an expression's text. Unlike DuckDB's `hash`, no version of DuckDB can change it."""
+    return f"('0x' || left(md5(({expression})::VARCHAR), 15))::BIGINT"
+
+
 def paths(files: Iterable[Path]) -> str:
     """A list of file names that DuckDB will not take for patterns."""
     return "[" + ", ".join(text(glob.escape(str(file))) for file in files) + "]"
