@@ -55,8 +55,6 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     allow, deny = (None if value is None else read_item_list(key, value, settings.data) for key, value in lists)
     terminal, beside_out = Terminal(), out.parent / f".{out.name}.{uuid.uuid4().hex}"
     with run.dataset(whole=True, say=terminal.say) as dataset:
-        if dataset.manifest.cut is not None:
-            terminal.say("This dataset ends at its time cut. For later events, give the raw log as data.path.")
 
         def write_lists(saved: SavedModel) -> Totals:
             terminal.say(describe_served(run.folder.root, saved))

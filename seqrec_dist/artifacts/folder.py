@@ -26,7 +26,7 @@ class RunFolder:
 
     @property
     def trained(self) -> Location:
-        return self.root / "trained.parquet"
+        return self.root / "_trained.parquet"  # a log's glob skips names with an underscore
 
     @property
     def leases(self) -> Location:

@@ -114,6 +114,10 @@ class Dataset:
     def catalog(self) -> Catalog:
         return Catalog(self.folder / self.manifest.items_file, self.manifest.items)
 
+    def is_whole(self, fingerprint: str) -> bool:
+        """Whether this is the dataset with that fingerprint, and has all its files."""
+        return self.manifest.fingerprint == fingerprint and not self.missing_files()
+
     def missing_files(self) -> list[Location]:
         present = set(self.catalog.file.parent.files())
         return [self.folder / name for name in self.manifest.files if self.folder / name not in present]

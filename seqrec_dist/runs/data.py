@@ -1,11 +1,12 @@
 """The data that a verb was pointed to: a prepared dataset, or a raw log that is yet to be prepared."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from seqrec_dist.core.storage import Location
-from seqrec_dist.data.build.builder import prepare_log, prepare_unsplit
+from seqrec_dist.data.build.builder import copy_dataset, prepare_log, prepare_unsplit
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.logs.benchmarks import BENCHMARKS
 from seqrec_dist.data.logs.source import Source, find_source
@@ -43,8 +44,8 @@ def log_digest(data: Data) -> str:
 
 
 def training_dataset(data: Data, settings: DataSettings, out: Location, say: Callable[[str], None]) -> Dataset:
-    """The dataset, prepared into `out` if need be. One with nothing to learn is refused."""
-    dataset = data if isinstance(data, Dataset) else prepare_log(data, settings, out, run_tasks, say)
+    """The dataset, prepared or copied into `out`. One with nothing to learn is refused."""
+    dataset = copy_dataset(data, out) if isinstance(data, Dataset) else prepare_log(data, settings, out, run_tasks, say)
     if not dataset.manifest.users_in("train"):
         raise UserError(
             f"No user has two training events, so there is no next item to learn. The log has "
@@ -54,16 +55,23 @@ def training_dataset(data: Data, settings: DataSettings, out: Location, say: Cal
 
 
 def unsplit_dataset(
-    dataset: Dataset, min_events: int, log: Source | None, out: Location, say: Callable[[str], None]
+    dataset: Dataset, min_events: int, path: str | None, out: Location, say: Callable[[str], None]
 ) -> Dataset:
     """All events of the dataset's log that `min_events` leaves, prepared into `out` with none held out.
 
-    A dataset of format version 1 lacks the events that it dropped. Those come from the raw `log`, if that is at hand.
+    A dataset of format version 1 lacks the events that it dropped. Those come from `path`, if its raw log is there.
     """
     manifest = dataset.manifest
     if not manifest.events_file and manifest.drops_events(min_events):
-        if log is not None:
+        if log := _unchanged_log(path, manifest.source, say):
             settings = replace(DataSettings(**manifest.settings), split="none", cut=None, min_events=min_events)
             return prepare_log(log, settings, out, run_tasks, say)
         say(f"{dataset.folder} lacks what its cut or k-core dropped. For that, give the raw log as data.path.")
     return prepare_unsplit(dataset, min_events, out, run_tasks, say)
+
+
+def _unchanged_log(path: str | None, digest: str, say: Callable[[str], None]) -> Source | None:
+    with suppress(UserError):
+        if not is_prepared(path) and (log := find_source(path, None, say)).digest == digest:
+            return log
+    return None

@@ -18,7 +18,7 @@ from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.report.summary import describe_model
-from seqrec_dist.runs.identity import RunIdentity, stored_values
+from seqrec_dist.runs.identity import RunIdentity, in_its_run, stored_dataset, stored_values
 from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class FinishedRun:
     @classmethod
     def open(cls, given: Given, table: Any) -> Self:
         """The run's own settings are the defaults, but for `cluster`, which is about the machine at hand."""
-        if (place := compose(given.values).run.dir) is None:
+        if (place := compose(in_its_run(given).values).run.dir) is None:
             raise UserError("Say which run to use, with run.dir=FOLDER.")
         folder = RunFolder(Location.parse(place))
         if not folder.config.is_file():
@@ -64,7 +64,8 @@ class FinishedRun:
         out, settings = Location.lasting("out", text), self.settings
         runs = [self.folder, *([RunFolder(Location.parse(settings.compare))] if settings.compare else [])]
         of_runs = [place for run in runs for place in (stored_values(run).get("data.path"), *files_of_run(run))]
-        refuse_inputs(out, [settings.data.path, settings.allow, settings.deny, self.recipe_file, *of_runs])
+        inputs = [settings.data.path, settings.allow, settings.deny, self.recipe_file, *of_runs]
+        refuse_inputs(out, inputs, self.folder)
         return out
 
     def output_file(self, text: str) -> Location:
@@ -79,21 +80,36 @@ class FinishedRun:
         from seqrec_dist.data.build.builder import prepare_log
         from seqrec_dist.data.logs.source import find_source
         from seqrec_dist.launch.partitions import run_tasks
+        from seqrec_dist.runs.data import unsplit_dataset
 
-        data = self.settings.data
-        if self.table is None and is_prepared(data.path):
-            yield Dataset.open(Location.parse(str(data.path)))
-        elif not self.other_data and not (whole and data.split == "time"):
-            yield Dataset.open(self.folder.data)
-        else:
-            with ExitStack() as cleanup:
-                if cluster_is_running():  # its workers see the run, and not this machine's disk
-                    scratch = self.folder.root / f".scratch-{uuid.uuid4().hex}"
-                    cleanup.callback(scratch.remove)
-                else:
-                    scratch = Location.parse(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-")))
+        data, prepared = self.settings.data, self._prepared()
+        if prepared and not (whole and prepared.manifest.drops_events(min_events=1)):
+            yield prepared
+            return
+        with ExitStack() as cleanup:
+            if cluster_is_running():  # its workers see the run, and not this machine's disk
+                scratch = self.folder.root / f".scratch-{uuid.uuid4().hex}"
+                cleanup.callback(scratch.remove)
+            else:
+                scratch = Location.parse(cleanup.enter_context(TemporaryDirectory(prefix="seqrec-")))
+            if prepared:
+                yield unsplit_dataset(prepared, 1, data.path, scratch, say)
+            else:
                 data = replace(data, split="none", cut=None, min_events=1) if whole else data
                 yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say)
+
+    def _prepared(self) -> Dataset | None:
+        """The dataset to read, unless a raw log was asked for."""
+        if self.other_data:
+            path = self.settings.data.path
+            return Dataset.open(Location.parse(str(path))) if self.table is None and is_prepared(path) else None
+        identity = RunIdentity.read(self.folder)
+        if dataset := identity and stored_dataset(self.folder, identity.dataset):
+            return dataset
+        raise UserError(
+            f"The dataset that {self.folder.root} was trained on is gone, or was prepared anew. "
+            "Give the histories to use as data.path."
+        )
 
 
 def with_current(find: Callable[[], T], use: Callable[[T], R]) -> R:

@@ -1,11 +1,12 @@
 """`run.json`, which binds a run to its data and settings, and the earlier run that a folder may hold."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
+from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import read_recipe
-from seqrec_dist.config.schema import Settings, completed, compose, literal
+from seqrec_dist.config.schema import Settings, Values, completed, compose, literal
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.dataset import Dataset, is_prepared
 
@@ -72,14 +73,32 @@ class EarlierRun:
 
 def stored_values(folder: RunFolder) -> dict[str, Any]:
     """The values of a run's `config.yaml`, without those of `cluster`, which is about the machine at hand."""
-    values = read_recipe(str(folder.config)).values if folder.config.is_file() else {}
+    values = _moved_to(folder, read_recipe(str(folder.config)).values) if folder.config.is_file() else {}
     return {key: value for key, value in completed(values).items() if not key.startswith(("cluster.", "trust_code"))}
+
+
+def in_its_run(given: Given) -> Given:
+    """If the recipe is the `config.yaml` in a run, it stands for that run, wherever the run was when it was written."""
+    if given.recipe.file is None:
+        return given
+    folder = RunFolder((file := Location.parse(given.recipe.file)).parent)
+    if file != folder.config or not folder.identity.is_file():
+        return given
+    return replace(given, recipe=replace(given.recipe, values=_moved_to(folder, given.recipe.values)))
+
+
+def _moved_to(folder: RunFolder, values: Values) -> dict[str, Any]:
+    """A run's stored values, with the paths that led into the run leading into `folder`."""
+    paths = {"run.dir": str(folder.root)}
+    if values.get("run.dir") and values.get("data.path") == str(RunFolder(Location.parse(values["run.dir"])).data):
+        paths["data.path"] = str(folder.data)
+    return {**values, **literal(paths)}
 
 
 def stored_dataset(folder: RunFolder, fingerprint: str) -> Dataset | None:
     """The run's dataset, if it is still whole. Runs of version 1 left a prepared one where `data.path` has it."""
     for place in filter(is_prepared, (str(folder.data), stored_values(folder).get("data.path"))):
         dataset = Dataset.open(Location.parse(str(place)))
-        if dataset.manifest.fingerprint == fingerprint and not dataset.missing_files():
+        if dataset.is_whole(fingerprint):
             return dataset
     return None

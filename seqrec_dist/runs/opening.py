@@ -7,7 +7,7 @@ from typing import Any
 
 from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.artifacts.lease import hold_lease
-from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
+from seqrec_dist.artifacts.saved_model import INDEX, TRAINED, SavedModel
 from seqrec_dist.artifacts.trained import Trained
 from seqrec_dist.config.checks import refuse_ignored
 from seqrec_dist.config.given import Given
@@ -16,27 +16,24 @@ from seqrec_dist.config.schema import Settings, compose, fixed_values
 from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.data.logs.source import Source
 from seqrec_dist.errors import UserError
-from seqrec_dist.runs.data import Data, find_data, lasting_path, log_digest, training_dataset
+from seqrec_dist.runs.data import Data, find_data, lasting_path, log_digest
 from seqrec_dist.runs.default_folder import default_run_folder
-from seqrec_dist.runs.identity import EarlierRun, RunIdentity, claim
+from seqrec_dist.runs.identity import EarlierRun, RunIdentity, claim, in_its_run
 from seqrec_dist.runs.model_choice import choose_warm_start, trained_events
+from seqrec_dist.runs.outputs import refuse_run_in_log
+from seqrec_dist.runs.own_data import own_dataset, refuse_other_data, resumed_data, was_prepared_anew
 from seqrec_dist.runs.resolve import chosen_keys, preview, resolve
 from seqrec_dist.training.job import Job, Purpose
 
 
 @dataclass
 class OpenRun:
-    """A run whose lease is held. `log` is the raw log that its dataset was prepared from, if that is at hand.
-
-    `trained` is what its model will have trained on.
-    """
+    """A run whose lease is held. `trained` is what its model will have trained on."""
 
     settings: Settings
     job: Job
     identity: RunIdentity
-    log: Source | None
     trained: Trained
 
     @property
@@ -60,7 +57,7 @@ class OpenRun:
         if (folder.model / INDEX).is_file() and not has_checkpoint(folder.checkpoints):
             raise UserError(f"{folder.root} has a model but no checkpoint to continue from. Choose another run.dir.")
         # A trial saves no model, so it needs the file only to remember what its warm start knew.
-        if self.trained.datasets and (self.job.purpose != "trial" or self.trained.known):
+        if self.trained.file != folder.trained and (self.job.purpose != "trial" or self.trained.known):
             self.trained.write(folder.trained)
             self.trained = Trained.open(folder.trained)
         self._record(finished=None, refit_due=self.refits)
@@ -85,6 +82,7 @@ def open_run(
     given: Given, say: Callable[[str], None], table: Any = None, purpose: Purpose = "run"
 ) -> Iterator[OpenRun]:
     """Holds the run's lease, with a raw log prepared into the run. What is refused before that leaves nothing."""
+    given = in_its_run(given)
     asked = compose(given.values)
     if table is not None:  # it stands in for the log that an earlier start named
         given = given.with_values({"data.path": asked.data.path})
@@ -95,30 +93,27 @@ def open_run(
 
     with hold_lease(folder.leases, say) as lease:
         earlier, known = _inspect(given, folder)  # again, since another job may have held the folder
-        if earlier is None:
+        if earlier:
+            refuse_other_data(earlier, data)
+        else:
             claim(folder)
-        elif earlier.identity.source != log_digest(data):
-            raise UserError(
-                f"The log at data.path has other content than the one that {folder.root} was trained on. "
-                "Choose another run.dir, or resume it with its own log or prepared dataset as data.path."
-            )
-        dataset = training_dataset(data, known.data, folder.data, say)
-        if earlier and earlier.identity.dataset != dataset.manifest.fingerprint:
-            raise UserError(f"The dataset in {dataset.folder} is not the one that {folder.root} was trained on.")
-        if earlier is None and dataset.manifest.cut is not None and not dataset.manifest.users_in("test"):
-            raise UserError(
-                f"No user has events on both sides of data.cut={dataset.manifest.settings['cut']}, so there would be "
-                "nothing to test. Move the cut, or if users are single sessions, use data.split=leave_one_out."
-            )
-
+        if isinstance(data, Dataset) and purpose == "trial":  # its search owns the dataset
+            dataset = data
+        else:
+            dataset = own_dataset(folder, earlier, data, known.data, say)
         if earlier:
             warm_start, trained = None, _trained_so_far(earlier, dataset)
         else:
             warm_start, known_targets = choose_warm_start(known.train.init_from, dataset)
             trained = (trained_events(warm_start) if warm_start else Trained()).followed_by(dataset, known_targets)
+
         settings = resolve(given, dataset.manifest, earlier, warm_start)
-        # With the prepared log in place of a table, config.yaml can resume the run without it.
-        path = lasting_path(known.data.path, data) if table is None else str(folder.data)
+        if table is not None:  # with the prepared log in place of a table, config.yaml can start a run without it
+            path: str | None = str(folder.data)
+        elif earlier and known.data.path == earlier.settings.data.path:
+            path = known.data.path
+        else:
+            path = lasting_path(known.data.path, data)
         settings = replace(
             settings, data=replace(settings.data, path=path), run=replace(settings.run, dir=str(folder.root))
         )
@@ -127,19 +122,25 @@ def open_run(
         else:
             fingerprint, chosen = dataset.manifest.fingerprint, chosen_keys(given, settings)
             identity = RunIdentity(log_digest(data), fingerprint, fixed_values(settings), chosen, given.recipe.name)
-        log = None if isinstance(data, Dataset) else data
         job = Job(settings, dataset, folder, lease, warm_start, purpose, trained.known)
-        yield OpenRun(settings, job, identity, log, trained)
+        run = OpenRun(settings, job, identity, trained)
+        if "data.path" in given.stated and was_prepared_anew(path, dataset):
+            change = f"{path} was prepared anew since {folder.root} started on it."
+            if run.finished and not identity.refit_due:  # the command can only mean the new data
+                raise UserError(f"{change} That run is finished. For the new data, choose another run.dir.")
+            say(f"{change} The run goes on with its own copy.")
+        yield run
 
 
 def _trained_so_far(earlier: EarlierRun, dataset: Dataset) -> Trained:
     """What a run that resumes trains on. One of version 1 kept no record, so its warm start's events are unlisted."""
-    if earlier.folder.trained.is_file():
-        return Trained.open(earlier.folder.trained)
-    manifest, warm = dataset.manifest, earlier.settings.train.init_from is not None
-    return (Trained.unlisted(manifest.fingerprint, manifest.train_until) if warm else Trained()).followed_by(
-        dataset, {}
-    )
+    for file in (earlier.folder.trained, earlier.folder.model / TRAINED):
+        if file.is_file():
+            return Trained.open(file)
+    manifest, before = dataset.manifest, Trained()
+    if earlier.settings.train.init_from is not None:
+        before = Trained.unlisted(manifest.fingerprint, manifest.train_until)
+    return before.followed_by(dataset, {})
 
 
 def open_warm_start(settings: Settings) -> SavedModel | None:
@@ -169,8 +170,12 @@ def _locate(given: Given, asked: Settings, table: Any, say: Callable[[str], None
     if not folder.identity.is_file() and (clashes := set(folder.contents) & set(folder.root.children())):
         raise UserError(f"{folder.root} is not a run, but holds {min(clashes).name}. Choose an empty or new run.dir.")
 
-    _, known = _inspect(given, folder)
+    earlier, known = _inspect(given, folder)
     require_imports(known)
+    if earlier is None:
+        refuse_run_in_log(folder, known.data.path)
+    elif table is None:
+        data = data or resumed_data(earlier, given, known.data, say)
     return folder, data or find_data(known.data, table, say)
 
 

@@ -10,22 +10,37 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import UserError
 
 
-def refuse_inputs(out: Location, inputs: Iterable[str | Location | None]) -> None:
+def refuse_inputs(out: Location, inputs: Iterable[str | Location | None], run: RunFolder) -> None:
     """Refuses an `out` that is one of the `inputs`, or would become part of one.
 
-    An input is a file, a folder or a glob. Links count as what they lead to.
+    An input is a file, a folder or a glob. Links count as what they lead to. A log whose folder holds the `run` is not
+    read from there.
     """
     for given in dict.fromkeys(filter(None, inputs)):  # each once, since a folder is walked
         place = given if isinstance(given, Location) else Location.parse(given)
-        if place.scheme == out.scheme and _covers(place, out):
+        around_run = _is_within(out, run.root) and _is_within(run.root, place)
+        if place.scheme == out.scheme and not around_run and _covers(place, out):
             raise UserError(
                 f"out={out} would change {place}, which is an input or part of the run. Name another place."
             )
 
 
+def refuse_run_in_log(folder: RunFolder, path: str | None) -> None:
+    """Refuses a run in the very folder of a log that would take in its files. Those of a subfolder are skipped."""
+    log = Location.parse(path) if path else None
+    if log is None or folder.root not in (log, log.parent):
+        return
+    if any(_covers(log, file) for file in (folder.identity, folder.history)):
+        raise UserError(f"The files of run.dir={folder.root} would join those of data.path. Choose a folder within it.")
+
+
 def files_of_run(folder: RunFolder) -> list[Location]:
     """All that training wrote or will write, with the run's refits."""
     return [*folder.contents, folder.leases, folder.tensorboard, folder.root / "refit-[0-9]*"]
+
+
+def _is_within(place: Location, folder: Location) -> bool:
+    return place.path.startswith(f"{folder.path}/")
 
 
 def _covers(place: Location, out: Location) -> bool:

@@ -71,7 +71,8 @@ def refit_epochs(manifest: Manifest, chosen: int, trained: int) -> int:
 
 
 def _job(run: OpenRun, folder: RunFolder, epochs: int, say: Callable[[str], None]) -> Job:
-    dataset = unsplit_dataset(run.job.dataset, run.settings.data.min_events, run.log, folder.data, say)
+    data = run.settings.data
+    dataset = unsplit_dataset(run.job.dataset, data.min_events, data.path, folder.data, say)
     if not folder.trained.is_file():
         run.trained.followed_by(dataset, {}).write(folder.trained)
     settings = replace(run.settings, train=_train_settings(run.settings.train, epochs))

@@ -18,7 +18,7 @@ from seqrec_dist.runs.data import find_data, lasting_path, training_dataset
 from seqrec_dist.runs.default_folder import default_folder
 from seqrec_dist.runs.model_choice import choose_warm_start
 from seqrec_dist.runs.opening import open_warm_start, require_imports
-from seqrec_dist.runs.outputs import files_of_run, refuse_inputs
+from seqrec_dist.runs.outputs import files_of_run, refuse_inputs, refuse_run_in_log
 from seqrec_dist.runs.resolve import preview, resolve
 from seqrec_dist.runs.trials import Outcome, Trial, plan_trials
 from seqrec_dist.tuning.space import points
@@ -44,7 +44,8 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
     place = asked.run.dir or f"{default_folder(data, asked.tune.space, pairs)}-search"
     folder, out = _places(place, asked.out)
     started_from = files_of_run(RunFolder(warm_start.folder.parent)) if warm_start else []
-    refuse_inputs(out, [given.recipe.file, asked.data.path, folder.data, folder.root / "trials", *started_from])
+    refuse_inputs(out, [given.recipe.file, asked.data.path, folder.data, folder.root / "trials", *started_from], folder)
+    refuse_run_in_log(folder, asked.data.path)
     index = folder.root / _INDEX
     say(f"Search: {folder.root}")
 

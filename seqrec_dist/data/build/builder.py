@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +22,7 @@ from seqrec_dist.data.build.partition import Partition, Written, write_partition
 from seqrec_dist.data.build.selection import select_events, ties_follow_item_ids
 from seqrec_dist.data.build.stored import read_stored_events, store_events
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
-from seqrec_dist.data.dataset import MANIFEST, Dataset, Manifest
+from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
 from seqrec_dist.data.logs.source import Source
@@ -28,6 +31,7 @@ from seqrec_dist.errors import UserError
 
 PARTITION_EVENTS = 2_000_000
 MOST_ITEMS = 2**31 - 1
+_COPIES_AT_A_TIME = 8
 # Each build has a folder of its own, so the manifest switches from one to the next in a single write.
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
 # What orders a user's events with equal times. The shuffle goes by the ids and not the items' numbers, so that a longer
@@ -76,11 +80,38 @@ def _prepare(log: _Log, settings: DataSettings, out: Location, run_tasks: RunTas
     build = out / f"build-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:12]}"
     with TemporaryDirectory(prefix="seqrec-") as scratch:
         manifest = _build(log, settings, build, Path(scratch), run_tasks, say)
+    return _commit(manifest, out)
+
+
+def copy_dataset(dataset: Dataset, out: Location) -> Dataset:
+    """The dataset in `out`, where nothing that happens to its own folder can change it."""
+    if (out / MANIFEST).is_file():
+        found = Dataset.open(out)
+        if found.manifest.files == dataset.manifest.files and found.is_whole(dataset.manifest.fingerprint):
+            return found
+    with ThreadPoolExecutor(_COPIES_AT_A_TIME) as threads:
+        list(threads.map(lambda name: _link_or_copy(dataset.folder / name, out / name), dataset.manifest.files))
+    return _commit(replace(dataset.manifest, format_version=FORMAT_VERSION), out)
+
+
+def _link_or_copy(file: Location, target: Location) -> None:
+    """A hard link takes no room, and is safe since a dataset's files are replaced and never written to."""
+    if file.is_local and target.is_local:
+        with suppress(OSError):  # on another disk, say
+            target.parent.make_folder()
+            os.link(os.path.realpath(file.path), target.path)
+            return
+    file.copy_to(target)
+
+
+def _commit(manifest: Manifest, out: Location) -> Dataset:
+    """Switches `out` to the manifest's files, and removes those of other builds."""
     manifest.write(out)
+    dataset = Dataset(out, manifest)
     for child in out.children():
-        if _BUILD.fullmatch(child.name) and child != build:
+        if _BUILD.fullmatch(child.name) and child != dataset.catalog.file.parent:
             child.remove()
-    return Dataset(out, manifest)
+    return dataset
 
 
 def _build(

@@ -20,6 +20,8 @@ from seqrec_dist.errors import UserError
 
 # What Spark, Petastorm, Hadoop and people leave beside the data.
 _SIDE_FILE = re.compile(r"(^|/)([._][^/=]*(/|$)|(README|LICENSE)[^/]*$)|\$folder\$$", re.IGNORECASE)
+# The files that mark a folder as a run, a search or a prepared dataset.
+_OUR_INDEXES = ("run.json", "search.json", "manifest.json")
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,27 @@ def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Sou
 def _files(path: str, root: Location, found: list[Location]) -> Files:
     if any("/_delta_log/" in file.path for file in found):
         raise UserError(f"{path} is a Delta table, whose files include deleted rows. Export it to plain Parquet.")
-    files = [file for file in found if not _SIDE_FILE.search(file.relative_to(root))]
+    files = _without_ours(root, [file for file in found if not _SIDE_FILE.search(file.relative_to(root))])
     if not files:
         raise UserError(f"data.path={path} holds no log files.")
     # Numbers in names count by value, so that day-2 comes before day-10 where file order is time order.
     files.sort(key=lambda file: (re.sub(r"\d+", lambda number: number[0].zfill(20), file.path), file.path))
     return Files(root.name, root, files)
+
+
+def _without_ours(root: Location, files: list[Location]) -> list[Location]:
+    """The files that do not belong to a run, a search or a prepared dataset in a folder below `root`."""
+    folders = {file: [root / str(way) for way in Path(file.relative_to(root)).parents[:-1]] for file in files}
+    indexes = {folder / name for above in folders.values() for folder in above for name in _OUR_INDEXES}
+    if indexes and not root.is_local:  # one listing in place of a request for each
+        indexes &= set(root.files())
+    ours = {index.parent for index in indexes if index.is_file() and _is_our_index(index)}
+    return [file for file in files if ours.isdisjoint(folders[file])]
+
+
+def _is_our_index(file: Location) -> bool:
+    with file.open() as stream:
+        return bool(re.match(rb'\{\s*"format_version"', stream.read(64)))
 
 
 def _matches(root: Location, pattern: str) -> list[Location]:
