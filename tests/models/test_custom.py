@@ -26,7 +26,7 @@ from tests.support import LIKE_SGD, TINY, assert_same_run, metrics_of, weights_o
 @pytest.fixture(scope="module")
 def run(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("custom") / "run"
-    settings = {"dim": 16, "max_len": 6, "epochs": 12, "lr": 0.01, "negatives": 8, "dir": folder}
+    settings = {"dim": 16, "max_len": 6, "epochs": 12, "lr": 0.01, "negatives": 8, "refit": False, "dir": folder}
     seqrec_dist.fit(trained / "log.csv", model=custom.Recurrent, options={"depth": 2}, loss=custom.hinge, **settings)
     return folder
 
