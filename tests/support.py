@@ -67,7 +67,7 @@ def resolved(manifest, *arguments):
 def manifest_of(users, items, train_events):
     """The manifest of a log of this size, in which every user has training, validation and test targets."""
     unused = dict.fromkeys(field.name for field in fields(Manifest))
-    sizes = {"users": users, "items": items, "train_events": train_events, "repeat_share": 0, "settings": {}}
+    sizes = {"users": users, "items": items, "train_events": train_events, "settings": {}}
     sizes["events"] = train_events + 2 * users
     return Manifest(**unused | sizes | {"parts": [Part("", users, train_events, 1, ["train", "valid", "test"])]})
 

@@ -1,7 +1,7 @@
 """A prepared dataset: its manifest, its items, and its users' histories by row number."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.parquet import open_parquet
+from seqrec_dist.data.repeats import RepeatCounts, Repeats, count_repeats
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
@@ -62,7 +63,8 @@ class Manifest:
     fingerprint: str  # digest of the files below
     items_file: str
     parts: list[Part]
-    # All of the log's events, where a time cut or the k-core leaves some out of the parts. Version 1 never has it.
+    repeats: Repeats | None = None  # version 1 lacks this and the next two
+    # All of the log's events, where a time cut or the k-core leaves some out of the parts.
     events_file: str | None = None
     own_times: bool = False  # whether events of the same user, item and time are one
     format_version: int = FORMAT_VERSION
@@ -104,6 +106,7 @@ class Dataset:
         content = read_versioned(folder / MANIFEST, FORMAT_VERSION)
         try:
             content["parts"] = [Part(**part) for part in content["parts"]]
+            content["repeats"] = Repeats(**content["repeats"]) if content.get("repeats") else None
             # A setting that was added since must not make the dataset look as if it was prepared differently.
             content["settings"] = reading_settings(DataSettings(**values_before(DataSettings))) | content["settings"]
             return cls(folder, Manifest(**content))
@@ -113,6 +116,13 @@ class Dataset:
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.folder / self.manifest.items_file, self.manifest.items)
+
+    def with_repeats(self) -> Self:
+        """The same dataset, with `manifest.repeats` counted if it lacks them."""
+        if self.manifest.repeats:
+            return self
+        counts = sum((count_repeats(stored.items) for stored in Reader(self, None).scan()), RepeatCounts())
+        return replace(self, manifest=replace(self.manifest, repeats=Repeats.of(counts)))
 
     def is_whole(self, fingerprint: str) -> bool:
         """Whether this is the dataset with that fingerprint, and has all its files."""

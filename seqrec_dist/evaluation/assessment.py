@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.loading.view import View
@@ -21,14 +22,16 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tup
     rounds = Rounds(view, "test", settings.protocols, settings, group, times)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
     ranks: dict[str, Ranks] = {"model": {}, "popularity": {}, "markov": {}}
-    details = None
+    details = repeat_share = None
     if len(rounds):
         without_negatives = Rounds(view, "test", [], settings, group)
         markov = Counts(view, group, count_transitions(view, without_negatives, group))
         ranks = rank_with({"model": model, "popularity": Counts(view, group), "markov": markov}, rounds)
+        user_events, target_events, repeated = _facts_of_users(scorer, view, without_negatives)
+        repeat_share = float(repeated.mean())
         by_user, by_target = (
             {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
-            for events in _cohort_events(scorer, view, without_negatives)
+            for events in (user_events, target_events)
         )
         coverage = None if model.listed is None else Coverage(model.list_length, len(model.listed) / scorer.num_items)
         details = Analyses(analyses.intervals(ranks["model"], cutoffs), by_user, by_target, coverage)
@@ -41,15 +44,16 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tup
         analyses=details,
         comparison=None,
         step=step,
+        repeat_share=repeat_share,
     )
     return assessment, ranks["model"]
 
 
-def _cohort_events(scorer: Scorer, view: View, rounds: Rounds) -> tuple[Ints, Ints]:
-    """The number of training events of each user, and of each user's target."""
-    users = [(round_.train_events, np.where(round_.unknown, -1, round_.targets)) for round_ in rounds.each()]
-    user_events, targets = map(np.concatenate, zip(*users, strict=True))
+def _facts_of_users(scorer: Scorer, view: View, rounds: Rounds) -> tuple[Ints, Ints, NDArray[np.bool_]]:
+    """The number of training events of each user and of each user's target, and whether that is a repeat."""
+    users = [(some.train_events, np.where(some.unknown, -1, some.targets), some.repeated) for some in rounds.each()]
+    user_events, targets, repeated = map(np.concatenate, zip(*users, strict=True))
     owned = (targets >= scorer.owned.start) & (targets < scorer.owned.stop)
     target_events = np.zeros(len(targets), np.int64)
     target_events[owned] = view.catalog.train_counts(scorer.owned)[targets[owned] - scorer.owned.start]
-    return user_events, scorer.group.sum(torch.from_numpy(target_events)).numpy()
+    return user_events, scorer.group.sum(torch.from_numpy(target_events)).numpy(), repeated

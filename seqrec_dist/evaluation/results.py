@@ -51,6 +51,7 @@ class Assessment:
     `valid` and `test` are empty for a split without users, and without a test split there are no `analyses`.
 
     `comparison` is by protocol and metric. `step` is the one at which the model's weights stood.
+    `repeat_share` is that of the test targets whose item is in the user's history. Release 0.1.0 did not record it.
     """
 
     valid: ByProtocol
@@ -61,12 +62,14 @@ class Assessment:
     analyses: Analyses | None
     comparison: dict[str, dict[str, Comparison]] | None
     step: int
+    repeat_share: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
         content["analyses"] = {name: found for name, found in (content["analyses"] or {}).items() if found is not None}
-        if self.comparison is None:
-            del content["comparison"]
+        for key in ("comparison", "repeat_share"):
+            if content[key] is None:
+                del content[key]
         return content
 
     @classmethod

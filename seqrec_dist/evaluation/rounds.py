@@ -32,6 +32,7 @@ class Round:
 
     seen: the distinct items that may not be recommended. excluded: those and the target.
     missed: whether the target counts as a miss whatever its score. unknown: whether the catalog lacks it.
+    repeated: whether the history has it.
     """
 
     histories: Ragged
@@ -43,6 +44,7 @@ class Round:
     excluded: Ragged
     missed: Ints
     unknown: Ints
+    repeated: NDArray[np.bool_]
     negatives: dict[str, Ints]
 
 
@@ -133,16 +135,16 @@ class Rounds:
         histories, targets = histories.or_else(0), targets.clip(0)
         known = through.where(through.values != UNKNOWN_ITEM).or_else(0).distinct()
         only_target = Ragged(targets, np.arange(len(mine) + 1))
-        arrays = (targets, histories.values[histories.offsets[1:] - 1], stored.train_events, missed, unknown)
+        arrays = (targets, histories.values[histories.offsets[1:] - 1], stored.train_events, missed, unknown, repeated)
         lists = (histories.distinct(), known) if self._exclude else (only_target.cut(0, 0 * ends), only_target)
         drawn = {protocol: self._draw(protocol, known, mine) for protocol in self.protocols if protocol != "full"}
 
         all_arrays, all_lists, all_drawn = zip(*self._group.gather((arrays, lists, drawn)), strict=True)
-        targets, lasts, train_events, missed, unknown = map(np.concatenate, zip(*all_arrays, strict=True))
+        targets, lasts, train_events, missed, unknown, repeated = map(np.concatenate, zip(*all_arrays, strict=True))
         seen, excluded = map(Ragged.concatenate, zip(*all_lists, strict=True))
         drawn = {protocol: np.concatenate([part[protocol] for part in all_drawn]) for protocol in drawn}
         sizes = [len(share) for share in shares]
-        return Round(histories, sizes, targets, lasts, train_events, seen, excluded, missed, unknown, drawn)
+        return Round(histories, sizes, targets, lasts, train_events, seen, excluded, missed, unknown, repeated, drawn)
 
     def _draw(self, protocol: str, known: Ragged, users: Ints) -> Ints:
         # The run's seed has no part in this: every model meets the same negatives.

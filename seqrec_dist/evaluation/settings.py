@@ -27,7 +27,9 @@ class EvalSettings:
         None, "Validate only on targets after this ISO date. Default: on all that the model has not trained on."
     )
     exclude_seen: bool | None = option(
-        None, "Whether a user's earlier items are ruled out. Default: yes, unless 1% of training events repeat one."
+        None,
+        "Whether a user's earlier items are ruled out. "
+        "Default: yes, unless 5% of the users return to items, with 1% of their targets.",
     )
 
     @property

@@ -7,6 +7,7 @@ from statistics import median
 from seqrec_dist.distributed.messages import EpochRecord
 from seqrec_dist.evaluation.results import Analyses, Assessment
 from seqrec_dist.report.charts import bar_chart, line_chart
+from seqrec_dist.report.summary import describe_repeats
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#1c2430, #e3e7ec); --soft: light-dark(#5c6673, #9aa4b1);
@@ -58,6 +59,8 @@ def _lead(metric: str, assessment: Assessment, analyses: Analyses) -> str:
     text = f"Test {metric} is {test[metric]:.4f} ({protocol}, {test['users']:,} users), against {rivals}."
     if coverage := analyses.coverage:
         text += f" These users' top {coverage.k} cover {coverage.share:.1%} of the catalog."
+    if assessment.repeat_share is not None:
+        text += f" {describe_repeats(assessment)}."
     return f'<p class="lead">{escape(text)}</p>'
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core import dates
 from seqrec_dist.data.dataset import HELD_OUT, Dataset, KnownTargets, Manifest
+from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.settings import EvalSettings
 
 
@@ -18,6 +19,8 @@ def describe_dataset(manifest: Manifest) -> str:
         f"{manifest.repeat_share:.1%} of training events repeat an item; "
         f"{manifest.tied_share:.1%} of events share the time of the one before",
     ]
+    if (repeats := manifest.repeats) and repeats.users:
+        lines.append(f"{repeats.users:.1%} of users return to an item, and {repeats.last_events:.1%} do so last")
     if manifest.ties == "shuffle":
         why = ", since the file sorts them by item id" if manifest.settings["ties"] == "auto" else ""
         lines.append(f"Events with equal times are ordered by a seeded hash{why}")
@@ -32,6 +35,12 @@ def describe_model(saved: SavedModel, role: str = "Model") -> str:
     events = "all events of its log" if origin.split == "none" else "its log without the held-out events"
     until = "" if origin.train_until is None else f", up to {dates.iso_date(origin.train_until // 1000)}"
     return f"{role}: {saved.folder}\nIt has learned from {events}{until}"
+
+
+def describe_repeats(assessment: Assessment) -> str:
+    text = f"{assessment.repeat_share:.1%} of the test targets repeat an item"
+    missed = assessment.exclude_seen and assessment.repeat_share
+    return f"{text}, and are misses since seen items are excluded" if missed else text
 
 
 def describe_choice(chosen: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from rich.table import Table
 
 from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
 from seqrec_dist.evaluation.results import Assessment
+from seqrec_dist.report.summary import describe_repeats
 
 # Without a terminal, a long epoch gets a line this often.
 _QUIET_SECONDS = 30
@@ -105,6 +106,8 @@ class Terminal:
             for row, name in enumerate(values)
         ]
         self._table(["protocol", "metric", *columns], rows)
+        if assessment.repeat_share is not None:
+            self.say(describe_repeats(assessment))
 
     def analyses(self, assessment: Assessment) -> None:
         """Prints the chosen metric by cohort, and beside a second run if there is one."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from seqrec_dist.config.schema import Settings, values_of
 from seqrec_dist.data.dataset import Manifest
+from seqrec_dist.data.repeats import Repeats
 
 # Training events per item, from where a log counts as wholly sparse to where it counts as wholly dense.
 _SPARSE, _DENSE = 12, 300
@@ -16,8 +17,8 @@ _NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 # Above this many negatives, drawing them for each position is too slow.
 _MOST_PER_POSITION = 32
 _MOST_LANES = 128
-# From this share of repeats on, users are taken to come back to items.
-_REPEATS = 0.01
+# Users are taken to come back to items if this share of them does, and this share of their targets are repeats.
+_REPEATING_USERS, _REPEATS = 0.05, 0.01
 # Ranking this many user-item pairs costs about as much as training on one target.
 _PAIRS_PER_TARGET = 5000
 # So many pairs take a few seconds, which is never worth a sample.
@@ -76,8 +77,13 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
     if train.max_steps:
         trained = min(trained, train.max_steps * batch_size * min(-(-trained // users), max_len))
     choose("eval.max_users", _evaluated_users(manifest, trained))
-    choose("eval.exclude_seen", manifest.repeat_share < _REPEATS)
+    choose("eval.exclude_seen", not _users_come_back(manifest.repeats))
     return chosen
+
+
+def _users_come_back(repeats: Repeats | None) -> bool:
+    """In short sessions only the last events repeat, which are held out. Bots repeat much, but are few."""
+    return bool(repeats and repeats.users >= _REPEATING_USERS and max(repeats.targets, repeats.last_events) >= _REPEATS)
 
 
 def _batch_size(sequences: int, length: float) -> int:

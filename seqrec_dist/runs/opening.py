@@ -104,6 +104,7 @@ def open_run(
         if earlier:
             warm_start, trained = None, _trained_so_far(earlier, dataset)
         else:
+            dataset = dataset.with_repeats()
             warm_start, known_targets = choose_warm_start(known.train.init_from, dataset)
             trained = (trained_events(warm_start) if warm_start else Trained()).followed_by(dataset, known_targets)
 

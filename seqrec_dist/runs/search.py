@@ -52,7 +52,7 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
     with hold_lease(folder.leases, say):
         if not index.is_file():
             index.write_json({"format_version": FORMAT_VERSION, "trials": []})
-        dataset = training_dataset(data, asked.data, folder.data, say)
+        dataset = training_dataset(data, asked.data, folder.data, say).with_repeats()
         if not dataset.manifest.users_in("valid"):
             raise UserError("The log has no validation targets, so there is nothing to choose by.")
         warm_start, _ = choose_warm_start(asked.train.init_from, dataset)

@@ -26,6 +26,7 @@ from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
 from seqrec_dist.data.logs.source import Source
+from seqrec_dist.data.repeats import RepeatCounts, Repeats
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
@@ -147,6 +148,7 @@ def _build(
     step("Writing the histories")
     parts, digest, train_ends = [], hashlib.sha256(), []
     train_counts, totals, lengths = np.zeros(num_items, np.int64), Counter[str](), Counter[int]()
+    repeats = RepeatCounts()
     results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
     for done, written in enumerate(results, 1):
         for part, content in written.files:
@@ -156,6 +158,7 @@ def _build(
         train_counts[written.items] += written.train_counts
         totals += written.totals
         lengths += written.lengths
+        repeats += written.repeats
         train_ends += [] if written.train_until is None else [written.train_until]
         if done * 10 // count > (done - 1) * 10 // count:
             step(f"  {done / count:.0%}")
@@ -186,6 +189,7 @@ def _build(
         fingerprint=digest.hexdigest(),
         items_file=f"{build.name}/items.parquet",
         parts=parts,
+        repeats=Repeats.of(repeats),
         events_file=events_file,
         own_times=events.own_times,
     )

@@ -17,6 +17,7 @@ from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import Part, Split
 from seqrec_dist.data.logs import sql
+from seqrec_dist.data.repeats import RepeatCounts, count_repeats
 from seqrec_dist.errors import UserError
 
 MOST_USER_EVENTS = 10_000_000
@@ -50,6 +51,7 @@ class Written:
     train_counts: Ints
     totals: Counter[str]
     lengths: Counter[int]
+    repeats: RepeatCounts
     train_until: int | None
 
 
@@ -101,7 +103,9 @@ def write_partition(partition: Partition) -> Written:
     )
     lengths = zip(*(array.tolist() for array in np.unique(known + returning, return_counts=True)), strict=True)
     until = None if times is None else int(times[histories.offsets[:-1] + train_events - 1].max())
-    return Written(written, *np.unique(training.values, return_counts=True), totals, Counter(dict(lengths)), until)
+    items, train_counts = np.unique(training.values, return_counts=True)
+    repeats = count_repeats(histories.cut(0, known + returning))
+    return Written(written, items, train_counts, totals, Counter(dict(lengths)), repeats, until)
 
 
 def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:

@@ -22,7 +22,7 @@ def test_leave_one_out_holds_out_two_events_of_users_who_have_three(tmp_path):
     counts = dict(zip(item_ids(dataset), dataset.catalog.train_counts(), strict=True))
     assert counts == {"i1": 4, "i2": 2, "i3": 0, "i4": 0, "i5": 0}
     manifest = (dataset.folder / "manifest.json").read_json()
-    assert [manifest[key] for key in ("format_version", "users", "items", "events")] == [1, 4, 5, 10]
+    assert [manifest[key] for key in ("format_version", "users", "items", "events")] == [2, 4, 5, 10]
 
 
 def test_shuffled_events_in_many_partitions_equal_a_plain_sort(tmp_path, monkeypatch):
