@@ -19,8 +19,8 @@ from seqrec_dist.training.settings import TrainSettings
 
 FORMAT_VERSION = 1
 _STATE = "refit.json"
-# A refit takes this share of the epochs that validation chose, and at most this share of the targets that the run took.
-_SHARE = 0.5
+# A refit takes this share of the epochs that validation chose, or if that is less, of the run's targets.
+_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def refit(
 def refit_epochs(manifest: Manifest, chosen: int, trained: int) -> int:
     """The length of a refit, for a run that `trained` so many epochs on this dataset, of which one was `chosen`."""
     epoch_cost = (manifest.events - manifest.users) / (manifest.train_events - manifest.users)
-    return max(int(_SHARE * min(chosen + 1, trained / epoch_cost)), 1)
+    return max(round(_SHARE * min(chosen, trained / epoch_cost)), 1)
 
 
 def _job(run: OpenRun, folder: RunFolder, epochs: int, say: Callable[[str], None]) -> Job:

@@ -153,6 +153,6 @@ def test_a_stored_dataset_and_run_refit(tmp_path):
     assert trained_counts(refit_of(stored / "hstu")) == pd.read_csv(stored / "log.csv").item.value_counts().to_dict()
 
 
-@pytest.mark.parametrize(("chosen", "trained", "epochs"), [(1, 1, 1), (10, 200, 5), (40, 40, 10), (30, 36, 9)])
-def test_a_refit_takes_half_the_chosen_epochs_and_no_more_than_half_the_runs_targets(chosen, trained, epochs):
+@pytest.mark.parametrize(("chosen", "trained", "epochs"), [(1, 1, 1), (10, 200, 6), (40, 40, 12), (30, 36, 11)])
+def test_a_refit_takes_three_fifths_of_the_chosen_epochs_or_of_the_runs_targets(chosen, trained, epochs):
     assert refit_epochs(manifest_of(users=100, items=50, train_events=300), chosen, trained) == epochs
