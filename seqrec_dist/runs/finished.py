@@ -114,14 +114,14 @@ class FinishedRun:
 
 def with_current(find: Callable[[], T], use: Callable[[T], R]) -> R:
     """`use(find())`, for models whose run may be training on. If one is replaced meanwhile, its successor is used."""
-    found: T | None = None
+    found = find()
     while True:
         try:
-            found = find()
             return use(found)
         except (UserError, OSError):
-            if find() == found:
+            if (successor := find()) == found:
                 raise
+            found = successor
 
 
 def served_model(place: Location) -> SavedModel:
@@ -131,8 +131,12 @@ def served_model(place: Location) -> SavedModel:
     """
     if (place / INDEX).is_file():
         return SavedModel.open(place)
-    identity = RunIdentity.read(RunFolder(place))
-    return validated_model(place / identity.refit if identity and identity.refit else place)
+
+    def folder() -> Location:
+        identity = RunIdentity.read(RunFolder(place))
+        return place / identity.refit if identity and identity.refit else place
+
+    return with_current(folder, validated_model)
 
 
 def validated_model(run: Location) -> SavedModel:

@@ -13,6 +13,7 @@ from seqrec_dist.config.schema import ENTRIES, Settings, compose, literal
 from seqrec_dist.core.storage import Location
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_search import search
+from seqrec_dist.report.summary import describe_model
 from seqrec_dist.report.terminal import Terminal
 from seqrec_dist.runs.data import find_data, lasting_path, training_dataset
 from seqrec_dist.runs.default_folder import default_folder
@@ -56,6 +57,8 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
         if not dataset.manifest.users_in("valid"):
             raise UserError("The log has no validation targets, so there is nothing to choose by.")
         warm_start, _ = choose_warm_start(asked.train.init_from, dataset)
+        if warm_start:
+            say(describe_model(warm_start, "Warm start"))
         first = resolve(given.with_values(drawn[0]), dataset.manifest, None, warm_start)
         measure = f"{first.eval.protocols[0]} {first.eval.metric}"
         outcomes = _run_trials(plan_trials(drawn, shared, first, dataset, folder.root / "trials"), asked, measure, say)
