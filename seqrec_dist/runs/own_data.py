@@ -40,6 +40,8 @@ def own_dataset(
     folder: RunFolder, earlier: EarlierRun | None, data: Data, settings: DataSettings, say: Callable[[str], None]
 ) -> Dataset:
     """The dataset in the run's folder, which is prepared or copied from `data` if it is not there."""
+    if earlier and not isinstance(data, Dataset):  # an earlier release may have prepared the log in another way
+        data = stored_dataset(folder, earlier.identity.dataset) or data
     dataset = training_dataset(data, settings, folder.data, say)
     if earlier:
         refuse_other_data(earlier, dataset)

@@ -3,6 +3,7 @@
 A refit has a folder within its run. `run.json` names that folder only once its model is saved.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -60,7 +61,7 @@ def refit(
     if _read_state(folder.root):
         _clear(folder, but=[folder.model, folder.history, folder.tensorboard, folder.root / _STATE])
     for other in run.job.folder.root.children():
-        if other != folder.root and other.name.startswith("refit-") and _read_state(other):
+        if other != folder.root and re.fullmatch(r"refit-\d+", other.name) and _read_state(other):
             other.remove()
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import seqrec_dist
+from seqrec_dist.data.build import builder
 from seqrec_dist.data.logs.source import find_source
 from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.evaluate import evaluate
@@ -69,6 +70,12 @@ def test_a_stored_run_takes_a_copy_when_it_next_starts_and_until_then_refuses_ot
     assert listed_users("sasrec", tmp_path) == users
     with pytest.raises(UserError, match="is gone, or was prepared anew"):
         listed_users("hstu", tmp_path)
+
+
+def test_a_stored_run_that_is_given_its_raw_log_resumes_on_the_dataset_that_it_had(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked("version-1", tmp_path))
+    monkeypatch.setattr(builder, "_build", None)
+    assert len(history_of(train("run.dir=sasrec", "data.path=log.csv", "train.epochs=3"))) == 3
 
 
 def test_a_moved_run_keeps_its_users_when_another_takes_its_place(tmp_path):

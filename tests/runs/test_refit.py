@@ -123,12 +123,14 @@ def test_a_continued_run_serves_its_last_refit_until_the_next_and_ends_like_an_u
     train(*arguments, further, f"run.dir={tmp_path / 'whole'}")
     train(*arguments, limit, f"run.dir={run}")
     earlier = served_scores(run)
+    kept = shutil.copytree(refit_of(run), run / "refit-1-kept")
     with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
         launch_on(workers, patch, refit_stops_at=1)
         train(*arguments, further, f"run.dir={run}")
     assert served_scores(run) == earlier
     train(f"run.dir={run}")
-    assert served_scores(run) == served_scores(tmp_path / "whole") != earlier
+    assert served_scores(run) == served_scores(tmp_path / "whole") != earlier == served_scores(kept)
+    shutil.rmtree(kept)
     assert {file.name for file in refit_of(run).iterdir()} == {"model", "refit.json", "history.jsonl", "tensorboard"}
 
 
