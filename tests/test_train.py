@@ -58,7 +58,7 @@ def test_bad_input_exits_with_its_cause_and_leaves_nothing(tmp_path, argument, m
 @pytest.mark.parametrize("model", ["sasrec", "dt4sr"])
 def test_each_model_learns_with_each_loss(tmp_path, model, loss):
     size = {"name": model, "dim": 16, "layers": 1, "dropout": 0.1}
-    settings = {"epochs": 10, "lr": 0.01, "batch_size": 256}
+    settings = {"epochs": 10, "lr": 0.01, "batch_size": 256, "refit": False}
     metrics = train(run={"dir": tmp_path}, model=size, loss={"name": loss}, train=settings).metrics
     assert metrics["test"]["full"]["hr@10"] > 5 * metrics["baselines"]["popularity"]["full"]["hr@10"]
 

@@ -66,7 +66,9 @@ def test_a_kill_after_any_write_of_a_model_leaves_one_whole_and_the_next_start_e
     assert "dense.safetensors" in names
 
 
-@pytest.mark.parametrize("use", ["load", "recommend", pytest.param("export", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "use", ["load", *(pytest.param(use, marks=pytest.mark.slow) for use in ("recommend", "export"))]
+)
 def test_a_reader_whose_model_is_replaced_half_way_gets_the_new_one(run, tmp_path, monkeypatch, use):
     folder, further = run
     read, replaced = SavedModel.read, []

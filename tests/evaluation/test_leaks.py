@@ -110,7 +110,7 @@ def random_reading(random, log, witness, file, least):
     return [f"data.path={witness.write(part, file)}", *chosen]
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 14), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 14), marks=pytest.mark.slow)])
 def test_no_evaluated_target_was_ever_trained_on(tmp_path, monkeypatch, seeds):
     witness, refusals = Witness(monkeypatch), []
     for seed in seeds:
