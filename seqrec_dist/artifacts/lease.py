@@ -1,6 +1,8 @@
 """Keeps two live jobs out of one run, with nothing but files.
 
 A job writes a lease file of its own and then looks for others, so of two that start together at least one backs off.
+That file is written once. The heartbeat goes into another, so a beat that was held up cannot bring back a lease that a
+later job has removed.
 """
 
 import json
@@ -28,6 +30,14 @@ SILENCE_SECONDS = 20.0
 class Lease:
     file: Location
 
+    @property
+    def heartbeat(self) -> Location:
+        return self.file.parent / f"{Path(self.file.name).stem}.beat"
+
+    def remove(self) -> None:
+        self.file.remove()
+        self.heartbeat.remove()
+
     def confirm(self) -> None:
         """Stops a job that has lost its lease. It comes before each write, so one taken for dead does no harm."""
         if not self.file.is_file():
@@ -36,7 +46,10 @@ class Lease:
 
 @dataclass(frozen=True)
 class _Holder:
-    """The content of a lease's file: the job's process, when that `started`, and its latest heart `beat`."""
+    """The content of a lease's file: the job's process, and when that `started`.
+
+    `beat` is the time of its latest heartbeat, which earlier releases wrote into this file.
+    """
 
     host: str
     processes: str
@@ -54,27 +67,26 @@ def hold_lease(folder: Location, say: Callable[[str], None]) -> Iterator[Lease]:
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):  # a missed beat is harmless, and training reports storage that stays broken
-                if lease.file.is_file():
-                    lease.file.write_json(asdict(replace(holder, beat=time.time())))
+                lease.heartbeat.write_json(time.time())
 
     lease.file.write_json(asdict(holder))
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
-        for other in folder.children():
-            if other != lease.file and other.name.endswith(".json"):
-                _outlive(other, say)
+        names = {Path(file.name).stem for file in folder.children() if file.name.endswith((".json", ".beat"))}
+        for other in {Lease(folder / f"{name}.json") for name in names} - {lease}:
+            _outlive(other, say)
         yield lease
     finally:
         done.set()
         heart.join()
         with suppress(OSError):
-            lease.file.remove()
+            lease.remove()
 
 
-def _outlive(file: Location, say: Callable[[str], None]) -> None:
+def _outlive(lease: Lease, say: Callable[[str], None]) -> None:
     """Removes another job's lease if that job is dead, and refuses to go on if it lives."""
-    if holder := _read(file):
+    if holder := _read(lease):
         if holder.processes == _process_space():
             alive = _runs_here(holder)
         else:
@@ -83,21 +95,23 @@ def _outlive(file: Location, say: Callable[[str], None]) -> None:
             latest: _Holder | None = holder
             while latest == holder and time.monotonic() < deadline:
                 time.sleep(HEARTBEAT_SECONDS / 6)
-                latest = _read(file)
+                latest = _read(lease)
             alive = bool(latest) and latest != holder
         if alive:
             raise UserError(
-                f"Another job (process {holder.pid} on {holder.host}) is training in {file.parent.parent}. "
+                f"Another job (process {holder.pid} on {holder.host}) is training in {lease.file.parent.parent}. "
                 "Stop it, or choose another run.dir."
             )
-    file.remove()
+    lease.remove()
 
 
-def _read(file: Location) -> _Holder | None:
-    try:
-        return _Holder(**file.read_json())
-    except (FileNotFoundError, json.JSONDecodeError):
-        return None
+def _read(lease: Lease) -> _Holder | None:
+    """The lease's holder with its latest beat, or None if the lease is gone."""
+    holder = None
+    with suppress(FileNotFoundError, json.JSONDecodeError):
+        holder = _Holder(**lease.file.read_json())
+        holder = replace(holder, beat=lease.heartbeat.read_json())
+    return holder
 
 
 def _runs_here(holder: _Holder) -> bool:

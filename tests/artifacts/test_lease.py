@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_a_second_job_is_refused_until_the_first_ends(folder):
             pass
         first.confirm()
     with hold_lease(folder, print) as second:
-        assert folder.children() == [second.file]
+        assert set(folder.children()) - {second.heartbeat} == {second.file}
 
 
 def test_a_job_killed_on_this_host_is_not_waited_for(folder):
@@ -42,7 +43,7 @@ with hold_lease(Location.parse({folder.path!r}), print):
     assert len(folder.children()) == 1
     said = []
     with hold_lease(folder, said.append) as taken:
-        assert (folder.children(), said) == ([taken.file], [])
+        assert (set(folder.children()) - {taken.heartbeat}, said) == ({taken.file}, [])
 
 
 def test_a_job_on_another_host_is_known_by_its_heartbeat(folder, separate_hosts):
@@ -56,3 +57,47 @@ def test_a_silent_job_on_another_host_is_replaced_and_may_write_no_more(folder, 
     silent.file.write_json({"host": "elsewhere", "processes": "elsewhere", "pid": 1})
     with hold_lease(folder, print), pytest.raises(UserError, match="taken over"):
         silent.confirm()
+
+
+def test_a_beat_that_was_held_up_does_not_bring_a_lost_lease_back(folder, separate_hosts, monkeypatch):
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0.1)
+    held_up, released, landed = threading.Event(), threading.Event(), threading.Event()
+    write = Location.write
+
+    def write_the_first_beat_late(file, content):
+        late = threading.current_thread() is not threading.main_thread() and not held_up.is_set()
+        if late:
+            held_up.set()
+            released.wait()
+        write(file, content)
+        if late:
+            landed.set()
+
+    monkeypatch.setattr(Location, "write", write_the_first_beat_late)
+    with hold_lease(folder, print) as first:
+        held_up.wait()
+        with hold_lease(folder, print) as second:
+            released.set()
+            landed.wait()
+            with pytest.raises(UserError, match="taken over"):
+                first.confirm()
+            second.confirm()
+    assert folder.children() == []
+
+
+def test_a_beat_without_a_lease_is_removed_and_not_waited_for(folder):
+    (folder / "gone.beat").write_json(1.0)
+    said = []
+    with hold_lease(folder, said.append):
+        assert (said, (folder / "gone.beat").is_file()) == ([], False)
+
+
+def test_a_job_that_beats_within_its_lease_file_is_known_to_live(folder, monkeypatch):
+    holder = {"host": "elsewhere", "processes": "elsewhere", "pid": 1, "started": 0.0, "beat": 1.0}
+    (folder / "old.json").write_json(holder)
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.05)
+    with (
+        pytest.raises(UserError, match="Another job"),
+        hold_lease(folder, say=lambda _: (folder / "old.json").write_json(holder | {"beat": 2.0})),
+    ):
+        pass

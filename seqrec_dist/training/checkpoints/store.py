@@ -67,10 +67,10 @@ class Store:
 
     def _publish(self, stage: Path, content: dict[str, Any], then: Callable[[], None], started: float) -> None:
         source, folder = Location.parse(stage), self.root / stage.name
-        self._lease.confirm()
         mine = {}
         for file in source.files():
             mine[file.relative_to(source)] = _checksum(file)
+            self._lease.confirm()  # for each file, since an upload can wait minutes for a store that is down
             file.move_to(folder / file.relative_to(source))
         source.remove()
         everyone = self._background.gather(mine)
@@ -113,6 +113,7 @@ class Store:
         return next((f"{files[0]} is damaged or missing" for files in self._group.gather(bad) if files), None)
 
     def remove(self, name: str) -> None:
+        self._lease.confirm()
         (self.root / name / MARKER).remove()  # first, so that a half-removed folder does not count
         (self.root / name).remove()
 
