@@ -13,7 +13,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from seqrec_dist.config.recipes import Recipe, read_recipe
+from seqrec_dist.config.recipes import Recipe, read_recipe, without_secrets
 from seqrec_dist.config.schema import ENTRIES, SECTIONS, Values, entry_of, flatten, literal
 from seqrec_dist.errors import UserError
 
@@ -54,7 +54,9 @@ def read_given(arguments: Sequence[str] = (), sections: Mapping[str, Any] | None
         else:
             raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
     keywords = _with_item_lists({key: _plain(value) for key, value in flatten(sections or {})})
-    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), values).with_values(keywords)
+    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), without_secrets(values)).with_values(
+        keywords
+    )
     for key in given.values:
         entry_of(key)
     return given

@@ -8,14 +8,20 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from seqrec_dist.config.schema import Settings, Values, flatten, literal
+from seqrec_dist.config.schema import Settings, Values, entry_of, flatten, literal
+from seqrec_dist.core.environment import refers_to_environment
 from seqrec_dist.errors import UserError
+from seqrec_dist.models.settings import OPTIONS
+from seqrec_dist.tuning.settings import SPACE
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package, and a checkout has them beside it.
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 # A run writes every section. These together tell a copy of its file from a recipe that a person wrote.
 _SECTIONS_OF_A_RUN = {"data", "run", "checkpoint", "cluster", "tune"}
+# Text that is no secret, since it must be a place, which is printed anyway, or a date.
+_PLACES = ("data.path", "run.dir", "train.init_from", "out", "allow", "deny", "compare")
+_DATES = ("data.cut", "train.old_until", "eval.valid_after")
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,27 @@ def read_recipe(path_or_name: str) -> Recipe:
     from_run = in_run or content.keys() >= _SECTIONS_OF_A_RUN
     # A run cannot vouch for itself.
     values = {key: value for key, value in flatten(content) if not (from_run and key == "trust_code")}
-    return Recipe(values, name, from_run, str(file))
+    return Recipe(without_secrets(values), name, from_run, str(file))
+
+
+def without_secrets(values: Values) -> dict[str, Any]:
+    """These values in a form that puts no secret from the environment into the settings, which a run stores.
+
+    In `model.options`, `${oc.env:NAME}` stays a reference until the encoder is built. A number, a choice, a date or a
+    place takes the variable's value. Other text is refused, since the run's data depends on it and must record it.
+    """
+    kept = dict(values)
+    for key in filter(lambda key: refers_to_environment(values[key]), values):
+        name = key.removeprefix(SPACE)
+        entry = entry_of(name)
+        if name.startswith(OPTIONS):
+            kept[key] = literal(values[key])
+        elif entry.kind in (str, str | None) and not entry.option.choices and name not in (*_PLACES, *_DATES):
+            raise UserError(
+                f"{key} reads the environment, and its value would be stored in the run's files. If it is no secret, "
+                f'write it out, or give it as an argument: {name}="$NAME".'
+            )
+    return kept
 
 
 def settings_yaml(settings: Settings) -> str:

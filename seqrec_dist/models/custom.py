@@ -5,12 +5,13 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from seqrec_dist.core.environment import from_environment
 from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.dot_product import DotProductModel
 from seqrec_dist.models.encoder import Encoder
-from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.models.settings import OPTIONS, ModelSettings
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
 
@@ -40,8 +41,9 @@ class CustomEncoder(Encoder):
 
 def _build_network(settings: ModelSettings) -> nn.Module:
     kind = import_object("model.name", settings.name)
+    options = {name: from_environment(OPTIONS + name, value) for name, value in settings.options.items()}
     try:
-        network = kind(settings.dim, **copy.deepcopy(settings.options))
+        network = kind(settings.dim, **copy.deepcopy(options))
     except Exception as error:
         arguments = ", ".join([str(settings.dim), *(f"{name}={value!r}" for name, value in settings.options.items())])
         raise UserError(
