@@ -75,9 +75,10 @@ def test_a_run_with_its_data_in_a_store_resumes_on_more_workers(workers, bucket,
 
 @pytest.mark.timeout(900)  # Google's client may pause for minutes
 def test_train_stops_resumes_prunes_and_outlasts_a_minute_of_503s(server, bucket, small_log, tmp_path):
-    run, log = bucket / "run", bucket / "log.csv"
+    run, log, local = bucket / "run", bucket / "log.csv", tmp_path / "run"
     Location.parse(small_log).copy_to(log)
-    arguments = [*TINY, "train.epochs=8", "train.patience=0", "checkpoint.every_steps=4", "checkpoint.keep=2"]
+    arguments = [*TINY, "train.epochs=8", "train.patience=0", "train.refit=true"]
+    arguments += ["checkpoint.every_steps=4", "checkpoint.keep=2"]
 
     def start():
         words = command(f"data.path={log}", f"run.dir={run}", *arguments)
@@ -93,14 +94,17 @@ def test_train_stops_resumes_prunes_and_outlasts_a_minute_of_503s(server, bucket
     with start() as second:
         wait_until(lambda: max(checkpoints_of(run)) > step, second)
         with outage(server) as refused:
-            unbroken = run_command(f"data.path={small_log}", f"run.dir={tmp_path}", *arguments)
+            unbroken = run_command(f"data.path={small_log}", f"run.dir={local}", *arguments)
             printed = second.communicate()[0]
     assert (second.returncode, unbroken.returncode) == (0, 0), printed + unbroken.stderr
     assert any(bucket.path in path and "leases" not in path for path in refused)
     assert f"Resumed at step {step}," in printed
     assert checkpoints_of(run) == [36, 40]
-    assert_same_run(str(run), tmp_path)
+    assert_same_run(str(run), local)
     assert (run / "leases").files() == []
+    for folder, out in ((run, bucket / "lists.csv"), (local, tmp_path / "lists.csv")):
+        assert run_command(f"run.dir={folder}", f"out={out}", verb="recommend").returncode == 0
+    assert (bucket / "lists.csv").read() == (tmp_path / "lists.csv").read_bytes()
 
 
 def test_a_missing_bucket_is_named_without_a_traceback(server):
