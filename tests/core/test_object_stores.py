@@ -138,10 +138,18 @@ def test_every_request_is_repeated_after_a_503(server, file):
 
 
 @pytest.mark.parametrize("server", ["s3"], indirect=True)
-def test_a_read_that_is_shorter_than_s3s_error_is_repeated(server, file):
-    statuses = [503, 503]
+@pytest.mark.parametrize("size", [2, 5000])
+def test_a_read_is_repeated_whether_or_not_s3s_error_fits_in_it(server, file, size):
+    content, statuses = os.urandom(6000), [503, 503]
+    file.write(content)
     with server.failing(lambda request: request.method == "GET" and statuses and statuses.pop()), file.open() as stream:
-        assert (stream.read_at(2, 1), statuses) == (b"ld", [])
+        assert (stream.read_at(size, 1), statuses) == (content[1 : 1 + size], [])
+
+
+@pytest.mark.parametrize("server", ["s3"], indirect=True)
+def test_the_environment_may_name_the_endpoint(server, file, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
+    assert Location.parse(f"s3://{file.path}").read() == b"old"
 
 
 def test_an_object_that_is_removed_during_a_read_is_missing(server, file):
