@@ -26,5 +26,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,export,serve]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[delta,dev,export,serve]'
 	touch $@

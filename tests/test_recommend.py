@@ -1,13 +1,15 @@
 import ir_measures
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import seqrec_dist
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch import launcher
 from seqrec_dist.recommend import recommend
 from seqrec_dist.serving import workers as serving_workers
-from tests.support import TINY, metrics_of
+from tests.support import TINY, metrics_of, write_log
 
 
 def lists(file):
@@ -113,6 +115,7 @@ def test_a_run_with_a_time_cut_recommends_from_events_after_it_too(trained, tmp_
         (["out={log}"], "an input"),
         (["allow=[none]"], "leave no item"),
         (["deny=missing.txt"], "not a file"),
+        (["deny=[u1 i1, u2 i2]"], "such as 'u1 i1', are not items but contain some"),
         (["model.dim=3"], r"does not take model\.dim"),
         (["out={run}/lists.xlsx"], r"does not write \.xlsx"),
         (["k=0"], "at least 1"),
@@ -126,3 +129,14 @@ def test_a_bad_request_is_refused_and_leaves_the_earlier_output(trained, tmp_pat
     with pytest.raises(UserError, match=message):
         recommend(f"run.dir={trained / 'sasrec'}", f"out={tmp_path / 'out'}", *arguments)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["yesterday"]
+
+
+def test_a_model_that_stored_an_id_in_two_spellings_matches_its_log_and_denies_both(tmp_path):
+    log = write_log(tmp_path / "log.csv", [[1, 2, 3, 4], [4, 3, 2, 1]])
+    run = seqrec_dist.fit(log, *TINY, dir=tmp_path / "run")
+    items = pd.read_parquet(file := tmp_path / "run/model/items.parquet")
+    items.assign(item_id=items.item_id.map({"i1": "1.0", "i2": "2.0", "i3": "3", "i4": "3.0"})).to_parquet(file)
+    (lists_in_python,) = seqrec_dist.load(run).recommend(torch.tensor([[1]]), deny=np.array([3]))
+    assert lists_in_python == ["2.0"]
+    recommend(pd.DataFrame({"user": ["u"], "item": [1]}), run={"dir": run}, deny=[3], out=tmp_path / "out")
+    assert lists(tmp_path / "out") == {"u": ["2.0"]}

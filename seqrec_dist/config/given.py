@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from numbers import Integral, Real
@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from seqrec_dist.config.recipes import Recipe, read_recipe, without_secrets
 from seqrec_dist.config.schema import ENTRIES, SECTIONS, Values, entry_of, flatten, literal
+from seqrec_dist.data.ids import plain_ids
 from seqrec_dist.errors import UserError
 
 
@@ -53,10 +54,9 @@ def read_given(arguments: Sequence[str] = (), sections: Mapping[str, Any] | None
             recipe = read_recipe(argument)
         else:
             raise UserError(f"Cannot read the argument {argument}. The form is [RECIPE] [key=value ...]; see --help.")
-    keywords = _with_item_lists({key: _plain(value) for key, value in flatten(sections or {})})
-    given = Given(replace(recipe, values=_with_item_lists(recipe.values)), without_secrets(values)).with_values(
-        keywords
-    )
+    keywords = {key: _plain(value) for key, value in _with_lists_as_text(dict(flatten(sections or {}))).items()}
+    recipe = replace(recipe, values=_with_lists_as_text(recipe.values))
+    given = Given(recipe, without_secrets(values)).with_values(keywords)
     for key in given.values:
         entry_of(key)
     return given
@@ -105,7 +105,12 @@ def _plain(value: Any) -> Any:
     return _plain(value.tolist()) if hasattr(value, "tolist") else value
 
 
-def _with_item_lists(values: Values) -> dict[str, Any]:
-    """`allow` and `deny` are text, since they may name a file. A list of ids takes the form that would be typed."""
-    listed = {key: values[key] for key in ("allow", "deny") if isinstance(values.get(key), list)}
-    return {**values, **{key: json.dumps(list(map(str, ids)), ensure_ascii=False) for key, ids in listed.items()}}
+def _with_lists_as_text(values: Values) -> dict[str, Any]:
+    """`allow`, `deny` and `data.time` are text, which may also name one thing. A list takes the form that is typed."""
+    keys = (key for key in ("allow", "deny", "data.time") if not isinstance(values.get(key), str | os.PathLike | None))
+    lists = {
+        key: plain_ids(values[key])
+        for key in keys
+        if isinstance(values[key], Iterable) or hasattr(values[key], "columns")
+    }
+    return {**values, **{key: json.dumps(list(map(str, listed)), ensure_ascii=False) for key, listed in lists.items()}}

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from seqrec_dist.core.ragged import Ints, offsets_of
 from seqrec_dist.core.storage import Location
+from seqrec_dist.data.ids import WITH_DECIMALS
 from seqrec_dist.data.parquet import open_parquet
 
 # Stands for an item that a catalog lacks.
@@ -37,7 +38,18 @@ class Catalog:
 
 
 def find_ids(ids: pa.Array, among: pa.Array) -> Ints:
-    """Each id's place in `among`, or UNKNOWN_ITEM. Ids of different types match by their text, as 7 does "7"."""
-    if ids.type != among.type:
-        ids, among = ids.cast(pa.large_string()), among.cast(pa.large_string())
+    """Each id's place in `among`, or UNKNOWN_ITEM. Ids match by their text."""
+    if ids.type != among.type or not pa.types.is_integer(ids.type):
+        ids, among = id_texts(ids), id_texts(among)
     return np.asarray(pc.index_in(ids, among).fill_null(UNKNOWN_ITEM).to_numpy())
+
+
+def id_texts(ids: pa.Array) -> pa.Array:
+    """Ids as the bytes of the text by which they match."""
+    if pa.types.is_floating(ids.type):  # Arrow would write large ones with an exponent
+        ids = pa.array(map(str, ids.to_pylist()), pa.large_string())
+    if pa.types.is_integer(ids.type):
+        return ids.cast(pa.large_string()).cast(pa.large_binary())
+    texts = ids.cast(pa.large_binary())
+    some = pc.any(pc.match_substring(texts, ".0")).as_py()
+    return pc.replace_substring_regex(texts, WITH_DECIMALS, r"\1") if some else texts

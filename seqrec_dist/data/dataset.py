@@ -19,8 +19,9 @@ from seqrec_dist.errors import UserError
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-# The reason in `Manifest.dropped` for the events outside the k-core.
+# Two of the reasons in `Manifest.dropped`.
 BELOW_CORE = "a user or item below data.min_events"
+REPEATED = "repeating a user, item and time"
 Split = Literal["train", "valid", "test"]
 # The splits that do not train, with their names in messages.
 HELD_OUT: dict[Split, str] = {"valid": "validation", "test": "test"}

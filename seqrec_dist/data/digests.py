@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from seqrec_dist.core import randomness
 from seqrec_dist.core.ragged import ranges
+from seqrec_dist.data.catalog import id_texts
 from seqrec_dist.data.dataset import Dataset, Histories, Reader, Split
 
 _IDS_AT_A_TIME = 1 << 20
@@ -68,6 +69,5 @@ def training_digests(dataset: Dataset) -> Iterator[Digests]:
 
 def _of_ids(ids: pa.Array) -> NDArray[np.uint64]:
     """A digest of each id's text, so that 7 and "7" have the same."""
-    is_bytes = pa.types.is_binary(ids.type) or pa.types.is_large_binary(ids.type)
-    texts = (ids if is_bytes else ids.cast(pa.large_string())).cast(pa.large_binary()).to_pylist()
+    texts = id_texts(ids).to_pylist()
     return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), "<u8")

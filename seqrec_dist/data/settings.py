@@ -14,9 +14,20 @@ class DataSettings:
         "amazon-CATEGORY. Default: a built-in synthetic log.",
         free=True,  # a run knows its data by content, so the log may move
     )
-    user: str | None = option(None, "The user column; without a header, its number from 1. Default: found by name.")
+    user: str | None = option(
+        None,
+        "The user column: its name, a path such as user.id, or without a header its number from 1. "
+        "Default: found by name.",
+    )
     item: str | None = option(None, "The item column. Default: found by name.")
-    time: str | None = option(None, "The time column, or none for file order. Default: found by name.")
+    time: str | None = option(
+        None,
+        "The time column, several in order of importance such as [date,position], or none for file order. "
+        "Default: found by name and content.",
+    )
+    keep_null_words: bool = option(
+        False, "Whether NA, NULL, None, nan and the like are ids, and not missing values.", before=True
+    )
     format: str = option(
         "auto",
         "The log's form. csv has a header and any separator. Without a header, movielens is `user item rating time`, "
@@ -28,8 +39,9 @@ class DataSettings:
     min_events: int = option(1, "k-core: drops users and items with fewer events, until none is left.", at_least=1)
     ties: str = option(
         "auto",
-        "Order of a user's events with equal times. auto keeps file order unless it follows the item ids.",
-        choices=("auto", "file", "shuffle"),
+        "Order of a user's events with equal times. auto keeps file order, unless that follows the item ids or runs "
+        "newest first.",
+        choices=("auto", "file", "reverse", "shuffle"),
     )
     split: str = option(
         "leave_one_out",

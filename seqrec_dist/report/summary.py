@@ -1,10 +1,11 @@
 """A prepared dataset, and how a run will be evaluated on it, in a few lines."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core import dates
-from seqrec_dist.data.dataset import HELD_OUT, Dataset, KnownTargets, Manifest
+from seqrec_dist.data.dataset import HELD_OUT, REPEATED, Dataset, KnownTargets, Manifest
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.settings import EvalSettings
 
@@ -24,10 +25,34 @@ def describe_dataset(manifest: Manifest) -> str:
     if manifest.ties == "shuffle":
         why = ", since the file sorts them by item id" if manifest.settings["ties"] == "auto" else ""
         lines.append(f"Events with equal times are ordered by a seeded hash{why}")
+    if manifest.ties == "reverse":
+        why = ", since it runs newest first" if manifest.settings["ties"] == "auto" else ""
+        lines.append(f"Events with equal times are taken from the end of the file to its start{why}")
     if manifest.new_targets:
         lines.append(f"{manifest.new_targets:,} test targets are items that are new after the cut, and count as misses")
     lines += [f"Dropped {count:,}: {reason}" for reason, count in manifest.dropped.items()]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"Warning: {text}" for text in _signs_of_misreading(manifest))])
+
+
+def _signs_of_misreading(manifest: Manifest) -> Iterator[str]:
+    user, item, time = (manifest.columns[role] for role in ("user", "item", "time"))
+    if manifest.events < 1.1 * manifest.users:
+        yield (
+            f"nearly every user has one event. If {user} numbers the rows or orders, name the users' column with "
+            f"data.user. If {item} holds lists, put them in brackets."
+        )
+    elif manifest.events < 1.1 * manifest.items and manifest.events >= 100:
+        yield f"nearly every item occurs once. If {item} numbers the events, name the items' column with data.item."
+    if 2 * manifest.longest > manifest.events >= 20:
+        yield (
+            f"one user has {manifest.longest / manifest.events:.0%} of the events. If that id in {user} stands for "
+            "anonymous visitors, leave it out with data.filter, or name a column of sessions with data.user."
+        )
+    if (repeats := manifest.dropped.get(REPEATED, 0)) > manifest.events / 10:
+        yield (
+            f"{repeats / (repeats + manifest.events):.0%} of the rows repeat a user, item and time. If {time} is too "
+            "coarse to tell them apart, name a finer column, or several, as in data.time=[date,position]."
+        )
 
 
 def describe_model(saved: SavedModel, role: str = "Model") -> str:

@@ -12,6 +12,7 @@ from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.artifacts.weights import load_scorer
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.ids import id_text, plain_ids
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.ops.packing import pack
@@ -45,7 +46,7 @@ class _SimilarityScorer(Scorer):
 class Recommender:
     """A trained model that gives lists.
 
-    Histories are lists of item ids, oldest first. Ids match by their text, so 7 and "7" are one item.
+    Histories are lists of item ids, oldest first. Ids match by their text, so 7, 7.0 and "7" are one item.
 
     `description` says which model this is, and up to when it has learned.
     """
@@ -56,7 +57,11 @@ class Recommender:
         self._exclude_seen = saved.origin.exclude_seen
         self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
         self._counts = saved.catalog.train_counts()
-        self._numbers = {_text(item): number for number, item in enumerate(self.item_ids)}
+        texts = list(map(id_text, self.item_ids))
+        self._numbers = {text: number for number, text in enumerate(texts)}
+        # Release 0.1.0 could store "12" and "12.0" as two items. Each row has the one that an id finds, and the other.
+        twins = enumerate(texts) if len(self._numbers) < len(texts) else ()
+        self._twins = np.array([(self._numbers[t], n) for n, t in twins if self._numbers[t] != n], int).reshape(-1, 2)
 
     def __repr__(self) -> str:
         return self.description
@@ -76,9 +81,7 @@ class Recommender:
         """
         _check_length(k)
         everyone = self._histories(histories, times)
-        allowed = allowed_items(
-            len(self.item_ids), *(None if ids is None else self._find(ids) for ids in (allow, deny))
-        )
+        allowed = allowed_items(len(self.item_ids), self._listed(allow), self._listed(deny))
         exclude, result = self._exclude_seen if exclude_seen is None else exclude_seen, []
         for start in range(0, len(everyone), _AT_A_TIME):
             lists = make_lists(
@@ -123,14 +126,19 @@ class Recommender:
         return self._scorer.table.fetch_own(torch.from_numpy(numbers))
 
     def _find(self, items: Iterable[Any]) -> Ints:
-        if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-            raise UserError(f"Expected a list of item ids, and got {items!r}. Histories go in a list: [[a, b], [c]].")
-        return np.array([self._numbers.get(_text(item), UNKNOWN_ITEM) for item in items], np.int64)
+        return np.array([self._numbers.get(id_text(item), UNKNOWN_ITEM) for item in plain_ids(items)], np.int64)
+
+    def _listed(self, items: Iterable[Any] | None) -> Ints | None:
+        """The numbers of all items that an allow or deny list names."""
+        if items is None:
+            return None
+        numbers = self._find(items)
+        return np.append(numbers, self._twins[np.isin(self._twins[:, 0], numbers), 1])
 
     def _known(self, items: Iterable[Any]) -> Ints:
-        items = items if isinstance(items, str | bytes) or not isinstance(items, Iterable) else list(items)
+        items = plain_ids(items)
         if UNKNOWN_ITEM in (numbers := self._find(items)):
-            raise UserError(f"The model has no item {list(items)[int(numbers.argmin())]!r}.")
+            raise UserError(f"The model has no item {items[int(numbers.argmin())]!r}.")
         return numbers
 
     def _histories(self, histories: Iterable[Sequence[Any]], times: Iterable[Sequence[float]] | None = None) -> Ragged:
@@ -147,11 +155,6 @@ class Recommender:
     def _named(self, items: list[int], scores: list[float], *notes: Any) -> Recommendations:
         ids = [self.item_ids[item] for item in items if item >= 0]
         return Recommendations(ids, scores[: len(ids)], *notes)
-
-
-def _text(item: Any) -> str:
-    """An id as the text by which it matches. pandas turns whole numbers into floats where a column has gaps."""
-    return str(int(item) if isinstance(item, float) and item.is_integer() else item)
 
 
 def _check_length(k: int) -> None:

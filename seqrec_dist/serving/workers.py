@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqrec_dist.artifacts.saved_model import INDEX
 from seqrec_dist.artifacts.shared_storage import require_files
 from seqrec_dist.artifacts.weights import load_scorer, view_of
 from seqrec_dist.core.ragged import Ints
-from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids
+from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids, id_texts
 from seqrec_dist.data.dataset import Reader
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
@@ -79,11 +80,16 @@ def recommend(job: Recommend, group: Group, link: Link) -> Totals:
 
 
 def _listed(key: str, given: pa.Array | None, ids: pa.Array, link: Link) -> Ints | None:
+    """The numbers of the items that a list names. One whose entries only contain items was misread, and is refused."""
     if given is None:
         return None
-    numbers = find_ids(given, ids)
-    if unknown := np.flatnonzero(numbers == UNKNOWN_ITEM).tolist():
-        link.send(
-            Note(f"{len(unknown):,} of {len(given):,} items in {key} are not the model's, such as {given[unknown[0]]}")
-        )
-    return numbers
+    if len(unknown := given.filter(find_ids(given, ids) == UNKNOWN_ITEM)):
+        words = pc.split_pattern_regex(id_texts(unknown), r"[\s,;|'\"\[\]()]+")
+        holders = np.unique(words.value_parent_indices().to_numpy()[find_ids(words.flatten(), ids) != UNKNOWN_ITEM])
+        if 2 * len(holders) > len(given):
+            raise UserError(
+                f"The entries of {key}, such as {unknown[holders[0]].as_py()!r}, are not items but contain some. "
+                "Give an id per line, or a table with a column named item_id."
+            )
+        link.send(Note(f"{len(unknown):,} of {len(given):,} items in {key} are not the model's, such as {unknown[0]}"))
+    return np.flatnonzero(find_ids(ids, given) != UNKNOWN_ITEM)

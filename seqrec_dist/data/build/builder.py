@@ -19,10 +19,10 @@ import pyarrow.parquet as pq
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.partition import Partition, Written, write_partition
-from seqrec_dist.data.build.selection import select_events, ties_follow_item_ids
+from seqrec_dist.data.build.selection import order_of_ties, select_events
 from seqrec_dist.data.build.stored import read_stored_events, store_events
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
-from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, Dataset, Manifest
+from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, REPEATED, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
 from seqrec_dist.data.logs.source import Source
@@ -37,7 +37,11 @@ _COPIES_AT_A_TIME = 8
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
 # What orders a user's events with equal times. The shuffle goes by the ids and not the items' numbers, so that a longer
 # log keeps the order, and with it the held-out events.
-_PLACES = {"file": "place", "shuffle": sql.stable_hash("user::VARCHAR || ' ' || item::VARCHAR || ' ' || time")}
+_PLACES = {
+    "file": "place",
+    "reverse": "-place",
+    "shuffle": sql.stable_hash("user::VARCHAR || ' ' || item::VARCHAR || ' ' || time"),
+}
 
 Say = Callable[[str], None]
 # Applies a function to each partition, somewhere, and gives the results in order.
@@ -124,7 +128,7 @@ def _build(
         selection = select_events(db, events, settings, scratch)
         ties = "file" if events.columns.time is None else log.ties
         if ties == "auto":
-            ties = "shuffle" if events.own_times and ties_follow_item_ids(db, selection.known) else "file"
+            ties = order_of_ties(db, selection.known) if events.own_times else "file"
         count = -(-selection.known // PARTITION_EVENTS)
         step = say if count > 1 else lambda text: None
         step("Numbering the items")
@@ -167,7 +171,7 @@ def _build(
     sizes = sorted(lengths)
     kept = sum(size * lengths[size] for size in sizes)
     dropped = events.dropped | selection.dropped
-    dropped["repeating a user, item and time"] = totals["duplicates"]
+    dropped[REPEATED] = totals["duplicates"]
     dropped["after data.cut, beyond the user's test target"] = totals["beyond_target"]
     return Manifest(
         users=lengths.total(),

@@ -47,13 +47,13 @@ def select_events(db: sql.Database, events: Events, settings: DataSettings, scra
 
 
 def _cut(db: sql.Database, events: Events, cut: str) -> int:
-    if events.columns.time is None:
+    if events.scale is None:
         raise UserError("data.split=time needs times, and this log has none. Name the column with data.time=COLUMN.")
     first, last = sql.one_row(db, "SELECT min(time), max(time) FROM events")
-    for time in times.readings_of_time(cut, events.time_unit):
+    for time in times.readings_of_time(db, cut, events.scale):
         if first < time <= last:
             return time
-    span = " to ".join(times.show_time(time, events.time_unit) for time in (first, last))
+    span = " to ".join(map(times.show_time, (first, last)))
     raise UserError(f"data.cut={cut} leaves no event on one side. The log runs from {span}.")
 
 
@@ -76,7 +76,21 @@ def _define_core(db: sql.Database, least: int, own_times: bool, scratch: Path) -
     db.execute("CREATE VIEW known AS FROM earlier SEMI JOIN core_users USING (user) SEMI JOIN core_items USING (item)")
 
 
-def ties_follow_item_ids(db: sql.Database, known: int) -> bool:
+def order_of_ties(db: sql.Database, known: int) -> str:
+    """What `data.ties=auto` means for this log."""
+    return "shuffle" if _ties_follow_item_ids(db, known) else "reverse" if _runs_newest_first(db) else "file"
+
+
+def _runs_newest_first(db: sql.Database) -> bool:
+    """Whether a user's times fall down the file, but for some steps from one of its parts to the next."""
+    steps = "SELECT time, lag(time) OVER (PARTITION BY user ORDER BY place) AS before FROM (FROM earlier LIMIT 100000)"
+    falls, rises = sql.one_row(
+        db, f"SELECT count(*) FILTER (time < before), count(*) FILTER (time > before) FROM ({steps})"
+    )
+    return bool(falls >= 3 and falls >= 4 * rises)
+
+
+def _ties_follow_item_ids(db: sql.Database, known: int) -> bool:
     """Whether the file lists a user's simultaneous events by item id, which would give the next item away."""
     one_in = -(-known // 1_000_000)
     sample = f"FROM (SELECT DISTINCT user FROM known) WHERE {sql.stable_hash('user')} % {one_in} = 0"

@@ -45,4 +45,4 @@ def read_stored_events(db: sql.Database, dataset: Dataset, scratch: Path) -> Eve
             db.execute(f"CREATE VIEW events AS FROM read_parquet({sql.paths([file])})")
         (count,) = sql.one_row(db, "SELECT count(*) FROM events")
     columns = Columns(str(manifest.columns["user"]), str(manifest.columns["item"]), manifest.columns["time"])
-    return Events(count, columns, {}, manifest.own_times, time_unit=1)
+    return Events(count, columns, {}, manifest.own_times)

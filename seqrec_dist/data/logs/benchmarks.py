@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from seqrec_dist.data.logs import sql
-from seqrec_dist.data.logs.forms import log_query
+from seqrec_dist.data.logs.forms import Rows, in_any_quoting
 from seqrec_dist.data.logs.unpack import unpack
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
@@ -24,13 +24,14 @@ class Benchmark:
     `columns` selects the user, item and time. `member` is the file to read in an archive.
 
     `least` drops the events of users and items that have fewer in the published file. The SASRec paper does this once,
-    which is not a k-core.
+    which is not a k-core. With `first_only`, a user's later events with an item are dropped after that.
     """
 
     url: str
     columns: str
     least: int = 1
     member: str = ""
+    first_only: bool = False
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -48,7 +49,10 @@ BENCHMARKS = {
         f"{_GROUPLENS}/ml-20m.zip", "userId AS user, movieId AS item, timestamp AS time, rating", 5, "ratings.csv"
     ),
     "steam": Benchmark(
-        "https://cseweb.ucsd.edu/~wckang/steam_reviews.json.gz", "username AS user, product_id AS item, date AS time", 5
+        "https://cseweb.ucsd.edu/~wckang/steam_reviews.json.gz",
+        "username AS user, product_id AS item, date AS time",
+        5,
+        first_only=True,
     ),
     "amazon-games": Benchmark(f"{_AMAZON}/reviews_Video_Games.json.gz", _REVIEW, 5),
     "amazon-beauty-sasrec": Benchmark(f"{_AMAZON}/reviews_Beauty.json.gz", _REVIEW, 5),
@@ -72,7 +76,7 @@ def fetch(name: str, say: Callable[[str], None]) -> Path:
     """The benchmark's events as Parquet, in the published file's order."""
     benchmark = BENCHMARKS[name]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seqrec_dist"
-    if (target := cache / f"{name}.parquet").exists():
+    if (target := cache / f"{name}{'-first' * benchmark.first_only}.parquet").exists():
         return target
     cache.mkdir(parents=True, exist_ok=True)
     file_name = benchmark.url.rpartition("/")[2]
@@ -82,17 +86,21 @@ def fetch(name: str, say: Callable[[str], None]) -> Path:
         say(f"Downloading {url}; its publisher's terms of use apply")
         _download(url, scratch / file_name, say)
         say(f"Converting {file_name}")
-        root, files = unpack(scratch, [scratch / file_name], scratch / "unpacked", benchmark.member)
-        with sql.reading(url):
-            rows = f"SELECT {benchmark.columns} FROM ({log_query(db, root, files, DataSettings())})"
-            db.execute(f"COPY ({rows}) TO {sql.text(scratch / 'all.parquet')}")
+        root, files = unpack(scratch, [scratch / file_name], scratch / "unpacked", DataSettings(), benchmark.member)
+
+        def copy(rows: Rows) -> None:
+            db.execute(f"COPY (SELECT {benchmark.columns} FROM ({rows.query})) TO {sql.text(scratch / 'all.parquet')}")
+
+        in_any_quoting(db, url, root, files, DataSettings(), copy)
         rows = f"read_parquet({sql.paths([scratch / 'all.parquet'])})"
         frequent = (
             f"{c} IN (SELECT {c} FROM {rows} GROUP BY {c} HAVING count(*) >= {benchmark.least})"
             for c in ("user", "item")
         )
+        first = "QUALIFY row_number() OVER (PARTITION BY user, item ORDER BY time, file_row_number) = 1"
         db.execute(f"""
-            COPY (FROM {rows} WHERE {" AND ".join(frequent)} ORDER BY file_row_number)
+            COPY (FROM {rows} WHERE {" AND ".join(frequent)} {first if benchmark.first_only else ""}
+                ORDER BY file_row_number)
             TO {sql.text(scratch / "kept.parquet")}
         """)
         (scratch / "kept.parquet").replace(target)

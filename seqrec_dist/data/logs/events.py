@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqrec_dist.data.logs import sql, times
-from seqrec_dist.data.logs.columns import Columns, candidates, choose_columns
-from seqrec_dist.data.logs.filters import filter_condition
-from seqrec_dist.data.logs.forms import log_query
+from seqrec_dist.data.logs.columns import Columns, candidates, the_column, usual
+from seqrec_dist.data.logs.filters import Filter
+from seqrec_dist.data.logs.forms import Rows, in_any_quoting
+from seqrec_dist.data.logs.id_columns import id_expression
+from seqrec_dist.data.logs.lists import NO_EVENT, Lists
+from seqrec_dist.data.logs.order import choose_order, named_time_columns
 from seqrec_dist.data.logs.source import Source
 from seqrec_dist.data.logs.unpack import unpack
 from seqrec_dist.data.settings import DataSettings
@@ -14,6 +17,7 @@ from seqrec_dist.errors import UserError
 
 # A log that loses more than this share of its rows has probably been misread.
 _MOST_MISSING = 0.1
+_FILTERED = "not meeting data.filter"
 
 
 @dataclass(frozen=True)
@@ -25,139 +29,144 @@ class Events:
     dropped: dict[str, int]
     # Whether each event has a time of its own, so that the same user, item and time is a repeat.
     own_times: bool
-    # Nanoseconds in the unit of the log's times.
-    time_unit: int
+    # What a number in the log's time column means.
+    scale: times.Scale | None = None
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How a log was read. `names` are all its columns, and `filtered` those that its filter reads."""
+
+    user: str
+    item: str
+    order: list[times.TimeColumn]
+    own_times: bool
+    names: list[str]
+    filtered: set[str]
 
 
 def read_events(db: sql.Database, source: Source, settings: DataSettings, scratch: Path) -> Events:
-    root, files = unpack(*source.on_disk(scratch), scratch / "log")
-    with sql.reading(source.name):
-        db.execute(f"CREATE VIEW stored AS {_with_records_spread(db, log_query(db, root, files, settings), settings)}")
-        stored = sql.kinds_of(db, "stored")
-        columns = choose_columns(source.name, list(stored), lambda: _dated(db, stored), settings)
-        filtered = filter_condition(settings.filter, stored, {})[1] if settings.filter else set()
-        listed = _define_log(db, stored, columns, filtered)
-
-        kinds, time, unreadable, kept = sql.kinds_of(db, "log"), "NULL::BIGINT", "NULL::VARCHAR", "true"
-        if columns.time:
-            given, kind = sql.name(columns.time), kinds[columns.time]
-            time = times.time_expression(db, "log", columns.time, kind, settings.time_format)
-            if kind == "VARCHAR" or settings.time_format:
-                unreadable = f"if({time} IS NULL AND {times.present(given)}, {given}::VARCHAR, NULL)"
-        _refuse_rounded(db, kinds, columns)
-        user, item = (_id_expression(db, column, kinds[column]) for column in (columns.user, columns.item))
-    with sql.reading(f"{source.name} with data.filter={settings.filter}" if settings.filter else source.name):
-        if settings.filter:
-            dates = {columns.time: f"make_timestamp({time})"} if columns.time else {}
-            kept = f"coalesce(({filter_condition(settings.filter, kinds, dates)[0]})::BOOLEAN, false)"
-        fields = f"{user} AS user, {item} AS item, {time} AS time, {unreadable} AS unreadable, {kept} AS kept"
-        db.execute(f"COPY (SELECT {fields} FROM log) TO {sql.text(scratch / 'events.parquet')}")
-
-    count, dropped, unit = _complete_events(db, source.name, columns, scratch / "events.parquet")
-    own_times = columns.time is not None and (columns.time in listed or columns.item not in listed)
-    return Events(count, columns, dropped, own_times, unit)
-
-
-def _with_records_spread(db: sql.Database, query: str, settings: DataSettings) -> str:
-    """A row per user with a list of records, as Spark's `collect_list(struct(...))` makes, becomes a row per record."""
-    kinds = sql.kinds_of(db, query)
-    records = [column for column, kind in kinds.items() if kind.startswith("STRUCT") and kind.endswith(")[]")]
-    if len(records) != 1 or set(candidates("item", list(kinds), settings)) - set(records):
-        return query
-    return f"SELECT * EXCLUDE ({sql.name(records[0])}), unnest({sql.name(records[0])}, max_depth := 2) FROM ({query})"
-
-
-def _dated(db: sql.Database, kinds: dict[str, str]) -> list[str]:
-    pattern = sql.text(rf"\[?({times.TIME_PATTERN})([,\]].*)?")
-    checks = (f"bool_and(regexp_full_match({sql.name(column)}::VARCHAR, {pattern}))" for column in kinds)
-    verdicts = sql.one_row(db, f"SELECT {', '.join(checks)} FROM (FROM stored LIMIT 100)")
-    return [column for column, dated in zip(kinds, verdicts, strict=True) if dated]
-
-
-def _define_log(db: sql.Database, kinds: dict[str, str], columns: Columns, filtered: set[str]) -> set[str]:
-    """Defines the view `log`, which has a row per event. Returns the columns that were lists."""
-    lists = {}
-    for column in filter(None, (columns.item, columns.time, *sorted(filtered))):
-        value = sql.name(column)
-        if kinds[column].endswith("]"):
-            lists[column] = value
-        elif kinds[column] == "VARCHAR" and (lists or column == columns.item):
-            # pandas writes a list into a CSV as [1, 2] or ['a', 'b'].
-            sample = f"(SELECT {value} AS v FROM stored WHERE v IS NOT NULL LIMIT 100)"
-            if all(sql.one_row(db, f"SELECT bool_and(v LIKE '[%]'), bool_or(v LIKE '%,%') FROM {sample}")):
-                lists[column] = f"{value}::VARCHAR[]"
-    if columns.item not in lists:
-        db.execute("CREATE VIEW log AS FROM stored")
-        return set()
-    items, spread = lists[columns.item], []
-    for column, value in lists.items():
-        uneven = sql.text(f"a row's lists in {columns.item} and {column} differ in length")
-        spread.append(f"unnest(if(len({value}) != len({items}), error({uneven}), {value})) AS {sql.name(column)}")
-    db.execute(f"CREATE VIEW log AS SELECT * REPLACE ({', '.join(spread)}) FROM stored")
-    return set(lists)
-
-
-def _refuse_rounded(db: sql.Database, kinds: dict[str, str], columns: Columns) -> None:
-    """Refuses ids and times that were rounded.
-
-    A spreadsheet saves a long number as 1.23457E+11, which would merge different ids or times.
-    """
-    for column in (columns.user, columns.item, columns.time):
-        if column and kinds[column] == "VARCHAR":
-            sample = f"(SELECT {sql.name(column)} AS v FROM log LIMIT 1000)"
-            (rounded,) = sql.one_row(db, rf"SELECT min(v) FROM {sample} WHERE v ~ '\d[.,]\d{{1,5}}E\+\d\d'")
-            if rounded:
-                raise UserError(
-                    f"Column {column} has {rounded}, a number that a spreadsheet rounded. Export it as text."
-                )
-
-
-def _id_expression(db: sql.Database, column: str, kind: str) -> str:
-    value = sql.name(column)
-    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
-        raise UserError(f"Column {column} holds values of type {kind}, which cannot be ids.")
-    if kind in ("FLOAT", "DOUBLE"):
-        return f"if(isnan({value}), NULL, {value})"
-    if kind == "HUGEINT":  # JSON numbers of both signs; Parquet has no such type
-        (fits,) = sql.one_row(db, f"SELECT count(try_cast({value} AS BIGINT)) = count({value}) FROM log")
-        return f"{value}::{'BIGINT' if fits else 'VARCHAR'}"
-    return value if kind.endswith(("INT", "INTEGER", "BLOB")) else f"nullif({value}::VARCHAR, '')"
-
-
-def _complete_events(db: sql.Database, name: str, columns: Columns, file: Path) -> tuple[int, dict[str, int], int]:
-    """Defines the view `events`. Returns its number of rows, the others' reasons, and the unit of its times."""
-    rows, timed = f"read_parquet({sql.paths([file])})", "time IS NOT NULL" if columns.time else "true"
-    total, wanted, no_user, no_item, no_time, unreadable, largest = sql.one_row(
-        db,
-        f"""SELECT count(*), count(*) FILTER (kept), count(*) FILTER (kept AND user IS NULL),
-               count(*) FILTER (kept AND user IS NOT NULL AND item IS NULL),
-               count(*) FILTER (kept AND user IS NOT NULL AND item IS NOT NULL AND NOT ({timed})),
-               min(unreadable) FILTER (kept), max(abs(time)) FILTER (kept)
-            FROM {rows} WHERE user IS NOT NULL OR item IS NOT NULL OR time IS NOT NULL""",
+    row_filter = Filter(settings.filter) if settings.filter else None
+    root, files = unpack(*source.on_disk(scratch), scratch / "log", settings)
+    file = scratch / "events.parquet"
+    reading = in_any_quoting(
+        db, source.name, root, files, settings, lambda rows: _copy_rows(db, source, rows, settings, row_filter, file)
     )
-    if unreadable is not None:
-        raise UserError(
-            f"{name} has the value {unreadable!r} in column {columns.time}, which does not read as a time like the "
-            "others. Mend it, or give the spelling with data.time_format, such as '%d/%m/%Y %H:%M'."
-        )
+    with sql.reading(source.name):
+        return _complete_events(db, source.name, reading, f"read_parquet({sql.paths([file])})")
+
+
+def _copy_rows(
+    db: sql.Database, source: Source, rows: Rows, settings: DataSettings, row_filter: Filter | None, file: Path
+) -> _Reading:
+    """Writes a row per event to `file`: its ids, its times as numbers, and the reason if it is left out."""
+    db.execute(f"CREATE OR REPLACE VIEW stored AS {rows.query}")
+    names = list(sql.kinds_of(db, "stored"))
+    user, item = (
+        the_column(source.name, role, candidates(role, names, settings), names, getattr(settings, role))
+        for role in ("user", "item")
+    )
+    if user == item:
+        raise UserError(f"data.user and data.item both name the column {user}. The columns are: {', '.join(names)}.")
+    filtered = row_filter.columns(names) if row_filter else set()
+    ordering, own_times = _define_log(db, source, user, item, filtered, settings)
+    rows.require([user, item, *ordering, *filtered])
+
+    kinds = sql.kinds_of(db, "log")
+    read = times.read_column if len(ordering) == 1 else times.read_one_of_several
+    order = [read(db, "log", name, kinds[name], settings.time_format) for name in ordering]
+    fields = {
+        role: id_expression(db, "log", name, kinds[name], settings.keep_null_words)
+        for role, name in (("user", user), ("item", item))
+    }
+    for place, column in enumerate(order):
+        fields[f"time{place}"] = column.number
+        fields[f"unreadable{place}"] = column.unreadable
+    kept = row_filter.condition(db, "log", kinds, settings) if row_filter else "true"
+    fields["reason"] = f"coalesce({NO_EVENT}, if({kept}, NULL, {sql.text(_FILTERED)}))"
+    selected = ", ".join(f"{value} AS {name}" for name, value in fields.items())
+    db.execute(f"COPY (SELECT {selected} FROM log) TO {sql.text(file)}")
+    return _Reading(user, item, order, own_times, names, filtered)
+
+
+def _define_log(
+    db: sql.Database, source: Source, user: str, item: str, filtered: set[str], settings: DataSettings
+) -> tuple[list[str], bool]:
+    """Defines the view `log`, with a row per event. Returns the columns that order it, and `Events.own_times`."""
+    lists, names = Lists(db, user, item), list(sql.kinds_of(db, "stored"))
+    if lists.items is None:
+        db.execute(f"CREATE OR REPLACE VIEW log AS SELECT *, NULL::VARCHAR AS {NO_EVENT} FROM stored")
+        order = choose_order(db, source.name, "stored", user, item, settings)
+        own_times = bool(order)
+    else:
+        if settings.time is not None:
+            order = named_time_columns(source.name, names, settings.time)
+        elif listed := lists.times():
+            order = [the_column(source.name, "time", listed, names, None)]
+        elif not usual("time", names) and lists.one_row_per_user():
+            order = []  # a row's own time could change no order
+        else:
+            order = choose_order(db, source.name, "stored", user, item, settings)
+        own_times = bool(lists.spread([*order, *sorted(filtered)]) & set(order))
+    if not order and not source.keeps_order and not (lists.items and lists.one_row_per_user()):
+        raise UserError(f"{source.name} keeps no order of its rows, so it needs a time column. Name it with data.time.")
+    return order, own_times
+
+
+def _complete_events(db: sql.Database, name: str, reading: _Reading, rows: str) -> Events:
+    """Defines the view `events`, and counts the other rows by their reasons."""
+    order, wanted = reading.order, f"{rows} WHERE reason IS NULL"
+    for place, column in enumerate(order):
+        if (value := sql.one_row(db, f"SELECT min(unreadable{place}) FROM {wanted}")[0]) is not None:
+            raise UserError(
+                f"{name} has the value {value!r:.80} in column {column.name}, which does not read as a time like the "
+                "others. Mend it, or give the spelling with data.time_format, such as '%d/%m/%Y %H:%M'."
+            )
+    scales = [times.find_scale(db, c, f"SELECT time{place} AS n FROM {wanted}") for place, c in enumerate(order)]
+    keys = [scale.of(f"time{place}") for place, scale in enumerate(scales)]
+    if len(order) > 1 and scales[0].dated and order[1].kind == "clock":
+        # Midnight is at one hour of UTC, or with summer time at two. With more, the dates have their own clock.
+        (hours,) = sql.one_row(db, f"SELECT count(DISTINCT {keys[0]} % {times.DAY}) FROM {wanted}")
+        keys[:2] = [f"({keys[0]} + {keys[1]})"] if hours <= 2 else keys[:2]
+    timed = " AND ".join(f"{key} IS NOT NULL" for key in keys) or "true"
+
+    absent = f"user IS NULL AND item IS NULL AND NOT ({timed if keys else 'false'})"
+    lacking = f"WHEN user IS NULL THEN 'no user' WHEN item IS NULL THEN 'no item' WHEN NOT ({timed}) THEN 'no time'"
+    reason = f"coalesce(reason, CASE WHEN {absent} THEN 'nothing in the columns that are read' {lacking} END)"
+    dropped = dict(db.execute(f"SELECT {reason}, count(*) FROM {rows} GROUP BY ALL ORDER BY ALL").fetchall())
+    count = dropped.pop(None, 0)
+    _refuse_losses(name, reading, count, dropped)
+
+    time = keys[0] if keys else "NULL::BIGINT"
+    events = f"FROM {wanted} AND user IS NOT NULL AND item IS NOT NULL AND {timed}"
+    if len(keys) > 1:  # the further columns set equal times a nanosecond apart
+        time += f" + dense_rank() OVER (PARTITION BY user, {time} ORDER BY {', '.join(keys[1:])}) - 1"
+        events += " ORDER BY place"
+    kind = "TABLE" if len(keys) > 1 else "VIEW"
+    db.execute(f"CREATE {kind} events AS SELECT user, item, {time} AS time, file_row_number AS place {events}")
+    names = [column.name for column in order]
+    columns = Columns(reading.user, reading.item, f"[{','.join(names)}]" if len(names) > 1 else next(iter(names), None))
+    return Events(count, columns, dropped, reading.own_times, next(iter(scales), None))
+
+
+def _refuse_losses(name: str, reading: _Reading, count: int, dropped: dict[str, int]) -> None:
+    """Refuses a log that has no events, or many rows that lack a value in a column which the filter does not read."""
+    roles = {"user": [reading.user], "item": [reading.item], "time": [column.name for column in reading.order]}
+    checked = [role for role, columns in roles.items() if not count or reading.filtered.isdisjoint(columns)]
+    missing = {role: dropped.get(f"no {role}", 0) for role in checked}
+    wanted = count + sum(missing.values())
+    if not wanted and _FILTERED in dropped:
+        raise UserError(f"None of the {sum(dropped.values()):,} rows of {name} meets data.filter.")
     if not wanted:
-        raise UserError(
-            f"None of the {total:,} rows of {name} meets data.filter." if total else f"{name} has no events."
-        )
-    missing = {"no user": no_user, "no item": no_item, "no time": no_time}
+        raise UserError(f"{name} has no events.")
     if sum(missing.values()) > max(_MOST_MISSING * wanted, min(wanted // 2, 10)):
-        reasons = ", ".join(f"{count:,} have {reason}" for reason, count in missing.items() if count)
-        lacking = {"no user": columns.user, "no item": columns.item, "no time": columns.time}[
-            max(missing, key=missing.__getitem__)
-        ]
+        reasons = ", ".join(f"{rows:,} have no {role}" for role, rows in missing.items() if rows)
+        role = max(missing, key=missing.__getitem__)
+        column = roles[role][0] if roles[role][0].isidentifier() else f"`{roles[role][0]}`"
+        others = [other for tier in usual(role, reading.names) for other in tier if other not in roles[role]]
+        advice = f"Take another column, such as data.{role}={others[0]}" if others else f"Check data.{role}"
+        words = "" if role == "time" else " If NA, NULL and the like are real ids, set data.keep_null_words=true."
         raise UserError(
-            f"Of the {wanted:,} rows of {name}, {reasons}. Check data.user, data.item and data.time. If that is as it "
-            f"should be, leave those rows out with a filter such as data.filter='{lacking} is not null'."
+            f"Of the {wanted:,} rows of {name}, {reasons}. {advice}, or leave those rows out with "
+            f"data.filter='{column} is not null'.{words}"
         )
-    times.refuse_mixed_units(db, f"(FROM {rows} WHERE kept)", columns.time)
-    unit = times.nanoseconds_per_unit(float(largest or 0))
-    db.execute(f"""
-        CREATE VIEW events AS SELECT user, item, (time * {unit})::BIGINT AS time, file_row_number AS place
-        FROM {rows} WHERE kept AND user IS NOT NULL AND item IS NOT NULL AND {timed}
-    """)
-    return wanted - sum(missing.values()), {"not meeting data.filter": total - wanted, **missing}, unit

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.logs import benchmarks
+from seqrec_dist.data.logs.table_formats import DELTA_LOG, find_delta_table, write_live_rows
 from seqrec_dist.data.synthetic import synthetic_log
 from seqrec_dist.errors import UserError
 
@@ -32,6 +33,7 @@ class Files:
     root: Location
     files: list[Location]
     ties: str = "auto"
+    keeps_order = True
 
     @cached_property
     def digest(self) -> str:
@@ -54,12 +56,33 @@ class Files:
 
 
 @dataclass(frozen=True)
+class DeltaTable(Files):
+    """A Delta table's files, the log of its changes included."""
+
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        """Delta has no order among its files, only within each."""
+        return sum(DELTA_LOG not in file.path and file.name.endswith(".parquet") for file in self.files) == 1
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the last change, which names its files by random numbers."""
+        changes = [file for file in self.files if file.parent.name == DELTA_LOG and file.name.endswith(".json")]
+        return Files(self.name, self.root, sorted(changes)[-1:]).digest
+
+    def on_disk(self, scratch: Path) -> tuple[Path, list[Path]]:
+        write_live_rows(super().on_disk(scratch)[0], scratch / "table.parquet")
+        return scratch, [scratch / "table.parquet"]
+
+
+@dataclass(frozen=True)
 class Table:
     """A log in memory, held as the bytes of a Parquet file."""
 
     name: str
     parquet: pa.Buffer
     ties: str = "auto"
+    keeps_order = True
 
     @classmethod
     def of(cls, frame: Any, name: str = "table") -> Self:
@@ -101,9 +124,13 @@ def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Sou
         return Table.of(synthetic_log(), "synthetic")
     place = Location.parse(path)
     if place.is_file():
+        _refuse_part_of_delta(path, find_delta_table(path, [place]))
         return Files(place.name, place.parent, [place])
     if place.is_folder():
-        return _files(path, place, place.files())
+        found = place.files()
+        if any(file.parent == place / DELTA_LOG for file in found):
+            return DeltaTable(place.name, place, found)
+        return _files(path, place, found)
     if path in benchmarks.BENCHMARKS:
         file = Location.parse(benchmarks.fetch(path, say))
         return Files(path, file.parent, [file], ties="file")  # as in the published figures
@@ -114,14 +141,21 @@ def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Sou
 
 
 def _files(path: str, root: Location, found: list[Location]) -> Files:
-    if any("/_delta_log/" in file.path for file in found):
-        raise UserError(f"{path} is a Delta table, whose files include deleted rows. Export it to plain Parquet.")
+    _refuse_part_of_delta(path, find_delta_table(path, found))
     files = _without_ours(root, [file for file in found if not _SIDE_FILE.search(file.relative_to(root))])
     if not files:
         raise UserError(f"data.path={path} holds no log files.")
     # Numbers in names count by value, so that day-2 comes before day-10 where file order is time order.
     files.sort(key=lambda file: (re.sub(r"\d+", lambda number: number[0].zfill(20), file.path), file.path))
     return Files(root.name, root, files)
+
+
+def _refuse_part_of_delta(path: str, table: Location | None) -> None:
+    if table:
+        raise UserError(
+            f"{path} names files of a Delta table, which include deleted rows. Name the table with data.path={table}, "
+            "and a part of it with data.filter."
+        )
 
 
 def _without_ours(root: Location, files: list[Location]) -> list[Location]:
@@ -144,4 +178,13 @@ def _matches(root: Location, pattern: str) -> list[Location]:
     if root.is_local:
         found = [Location(path) for path in glob.glob(pattern, recursive=True)]
         return list({file for place in found for file in ([place] if place.is_file() else place.files())})
-    return [file for file in root.files() if any(fnmatch.fnmatchcase(file.path, pattern + end) for end in ("", "/*"))]
+    return [file for file in root.files() if _starts_like(file.path.split("/"), pattern.split("/"))]
+
+
+def _starts_like(names: list[str], patterns: list[str]) -> bool:
+    """Whether a path's first names match those of a glob, in which only `**` crosses folders."""
+    if not patterns:
+        return True
+    if patterns[0] == "**":
+        return any(_starts_like(names[skipped:], patterns[1:]) for skipped in range(len(names) + 1))
+    return bool(names) and fnmatch.fnmatchcase(names[0], patterns[0]) and _starts_like(names[1:], patterns[1:])

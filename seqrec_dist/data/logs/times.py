@@ -1,119 +1,180 @@
-"""Reads times, as numbers of any unit or as dates in the usual spellings."""
+"""Reads a column of times: first as numbers that sort like them, and then, by their range, as nanoseconds."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import Literal
 
 from seqrec_dist.core import dates
+from seqrec_dist.data.ids import INEXACT_FROM
 from seqrec_dist.data.logs import sql
+from seqrec_dist.data.logs.spellings import parsed, spelled_dates, time_of_day
 from seqrec_dist.errors import UserError
 
-# What a date or an epoch number in seconds or finer looks like.
-TIME_PATTERN = r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}([ T,].*)?|1\d{9}(\d{3}){0,3}(\.\d+)?|9\d{8}"
-_MISSING = "('na', 'n/a', 'nan', 'nat', 'null', 'none', '\\n')"
-_NUMERIC_DAYS = [mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
-_DAYS = [
-    *_NUMERIC_DAYS,
-    *(day.replace("%Y", "%y") for day in _NUMERIC_DAYS),
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%m %d, %Y", "%d-%b-%y"),
-    *(day.replace("%b", month) for month in ("%b", "%B") for day in ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")),
-    "%a, %d %b %Y",
-]
-_CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%z", "%H:%M:%S %z", "%H:%M:%S %Z")
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
+# Exports write dates outside these years, such as 0001-01-01, 1900-01-01 and 9999-12-31, in place of none.
+_EARLIEST, _LATEST = (dates.microseconds(day) * 1000 for day in ("1900-01-02", "2200-01-01"))
+# The Unix seconds from 1985 to 2128. Times in two units lie in two such bands, a factor of 1000 apart.
+_BAND = (5 * 10**8, 5 * 10**9)
+_UNITS = (10**9, 10**6, 10**3, 1)
+# Dates in digits alone, by their length.
+_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# A spreadsheet's numbers for the first days of 1970, 1990 and 2070.
+_SERIAL_1970, _SERIALS = 25569, (32874, 62094)
+_MOST_PLACEHOLDERS = 3
+DAY = 86400 * 10**9  # nanoseconds
 
 
-def time_expression(db: sql.Database, log: str, column: str, kind: str, pattern: str | None) -> str:
-    """SQL for the column as a number that sorts like the time; null where it is missing or unreadable."""
+@dataclass(frozen=True)
+class TimeColumn:
+    """A column as `number`, an expression that sorts like its times and is null where one is missing or unreadable.
+
+    kind: whether it holds dates, times of day or plain numbers. unit: the nanoseconds in a unit of the first two.
+    """
+
+    name: str
+    number: str
+    kind: Literal["date", "clock", "number"]
+    unit: int = 1000
+
+    @property
+    def unreadable(self) -> str:
+        """SQL for the values that are there and do not read as times, and null for all others."""
+        given = f"{sql.name(self.name)}::VARCHAR"
+        return f"if({self.number} IS NULL AND {given} != '' AND NOT {sql.is_null_word(given)}, {given}, NULL)"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a column's numbers become nanoseconds: by the SQL in `template`. `dated` ones count from 1970."""
+
+    template: str
+    dated: bool
+
+    def of(self, number: str) -> str:
+        """SQL for the nanoseconds. It is null for a number that only stands in for a missing time."""
+        return self.template.format(f"({number})")
+
+
+def read_column(db: sql.Database, rows: str, column: str, kind: str, pattern: str | None = None) -> TimeColumn:
+    """A column of this `kind` of values. Dates in text or digits follow the strptime `pattern`, if there is one."""
     value = sql.name(column)
-    if kind.startswith("TIMESTAMP") or kind == "DATE":
-        return f"epoch_ns({value})" if kind == "TIMESTAMP_NS" else f"epoch_us({value})"
-    if kind.endswith(("INT", "INTEGER")) and not pattern:
-        return f"try_cast({value} AS BIGINT)"
-    number = f"try_cast({value} AS DECIMAL(38, 9))"
-    if kind != "VARCHAR" and not pattern:
-        return number
-
-    value = f"{value}::VARCHAR"
+    if sql.is_date(kind):
+        finest = kind.endswith("_NS")
+        return TimeColumn(column, f"epoch_{'ns' if finest else 'us'}({value})", "date", 1 if finest else 1000)
     if pattern:
-        return _parsed(value, [pattern])
-    samples = [row[0] for row in db.execute(f"SELECT {value} FROM {log} WHERE {present(value)} LIMIT 100").fetchall()]
-    if 2 * sum(bool(re.fullmatch(r"[-+]?[\d.]+(e\+?\d+)?", s, re.I)) and s.count(".") < 2 for s in samples) >= len(
-        samples
-    ):
-        return number
-    # Left to itself, the cast would take 01/02/03 for the year 1.
-    iso = f"if(regexp_matches({value}, '^\\d{{4}}[-/]'), epoch_us(try_cast({value} AS TIMESTAMPTZ)), NULL)"
-    return _with_spelled_dates(db, log, column, value, iso)
+        return _by_pattern(db, column, pattern)
+    if sql.is_whole_number(kind):
+        return TimeColumn(column, f"try_cast({value} AS BIGINT)", "number")
 
+    text = f"{value}::VARCHAR"
+    query = f"SELECT {text} FROM {rows} WHERE {text} != '' AND NOT {sql.is_null_word(text)} LIMIT 100"
+    samples = [row[0] for row in db.execute(query).fetchall()]
 
-def present(value: str) -> str:
-    return f"lower({value}::VARCHAR) NOT IN {_MISSING}"
+    def mostly(shape: str) -> bool:
+        return 2 * sum(bool(re.fullmatch(shape, sample, re.IGNORECASE)) for sample in samples) >= len(samples)
 
-
-def _parsed(value: str, patterns: list[str]) -> str:
-    return f"epoch_us(try_strptime({value}, [{', '.join(map(sql.text, patterns))}]))"
-
-
-def _with_spelled_dates(db: sql.Database, log: str, column: str, value: str, iso: str) -> str:
-    """Adds the spelling that reads the most of what is not ISO. The whole log decides between day and month first."""
-    db.execute(
-        f"CREATE TEMP TABLE dates AS SELECT DISTINCT {value} AS d FROM {log} WHERE {present(value)} AND {iso} IS NULL"
-    )
-    sample = "(SELECT d FROM dates LIMIT 1000)"
-
-    def readings(day: str) -> str:
-        # %Y also reads two digits, as a year of the first century.
-        patterns = [day, *(f"{day}{gap}{clock}" for gap in (" ", ", ", "T") for clock in _CLOCKS)]
-        return f"if({_parsed('{0}', patterns)} > epoch_us(DATE '1000-01-01'), {_parsed('{0}', patterns)}, NULL)"
-
-    def read_counts(days: list[str], table: str) -> tuple[int, ...]:
-        return sql.one_row(
-            db, f"SELECT {', '.join(f'''count({readings(day).format('d')})''' for day in days)} FROM {table}"
-        )
-
-    if not sql.one_row(db, "SELECT count(*) FROM dates")[0]:
-        return iso
-    days = [day for day, count in zip(_DAYS, read_counts(_DAYS, sample), strict=True) if count]
-    if not days:
-        return iso
-    counts = read_counts(days, "dates")
-    best, *rivals = [day for day, count in zip(days, counts, strict=True) if count == max(counts)]
-    for rival in rivals:
-        differs = f"{readings(best).format('d')} != {readings(rival).format('d')}"
-        (example,) = sql.one_row(db, f"SELECT min(d) FROM dates WHERE {differs}")
-        if example:
-            clock = {0: "", 1: " %H:%M"}.get(example.count(":"), " %H:%M:%S")
+    if rounded := [sample for sample in samples if re.fullmatch(r"\d[.,]\d{1,5}E\+\d\d", sample)]:
+        raise UserError(f"Column {column} has {rounded[0]}, a number that a spreadsheet rounded. Export it as text.")
+    if mostly(NUMBER):
+        float32 = kind == "FLOAT" and any(abs(float(sample)) > INEXACT_FROM[32] for sample in samples)
+        if float32 or (kind == "VARCHAR" and samples and mostly(r"\d(\.\d{1,7})?e\+(09|1\d)")):
             raise UserError(
-                f"The dates in column {column}, such as {example}, can be read day first or month first. "
-                f"Set data.time_format='{best}{clock}' or data.time_format='{rival}{clock}'."
+                f"Column {column} has times such as {samples[0]} that were stored as float32, which cannot hold Unix "
+                "seconds. Export them as whole numbers, or keep file order with data.time=none."
             )
-    return f"coalesce({iso}, {readings(best).format(value)})"
+        return TimeColumn(column, f"try_cast({value} AS DECIMAL(38, 9))", "number")
+    if mostly(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [ap]m)?"):
+        return TimeColumn(column, time_of_day(text), "clock")
+    return TimeColumn(column, spelled_dates(db, rows, column, samples), "date")
 
 
-def nanoseconds_per_unit(largest: float) -> int:
-    """The unit of a log's numeric times.
-
-    Epoch numbers may count seconds, or thousandths of them: the coarsest unit that stays before the year 2262.
-    """
-    return next((scale for scale in (10**9, 10**6, 10**3) if largest * scale < 9.2e18), 1)
-
-
-def refuse_mixed_units(db: sql.Database, rows: str, column: str | None) -> None:
-    """Refuses times in two units.
-
-    Two groups of times, a factor of 1000 apart and each from 1985 to 2128 in its unit, are not on one scale.
-    """
-    bands = [f"time BETWEEN {5 * 10**8 * 1000**finer} AND {5 * 10**9 * 1000**finer}" for finer in range(4)]
-    examples = ", ".join(f"min(time) FILTER ({band})::BIGINT" for band in bands)
-    others, *found = sql.one_row(db, f"SELECT count(*) FILTER (NOT ({' OR '.join(bands)})), {examples} FROM {rows}")
-    if not others and len(found := [str(example) for example in found if example]) > 1:
-        raise UserError(f"Column {column} mixes units of time, as in {' and '.join(found)}. Convert them to one.")
+def read_one_of_several(db: sql.Database, rows: str, column: str, kind: str, pattern: str | None) -> TimeColumn:
+    """Like `read_column`, where the `pattern` may be meant for another column: it applies if it reads a value."""
+    if pattern:
+        patterned = read_column(db, rows, column, kind, pattern)
+        if sql.one_row(db, f"SELECT count({patterned.number}) FROM (FROM {rows} LIMIT 100)")[0]:
+            return patterned
+    return read_column(db, rows, column, kind)
 
 
-def readings_of_time(text: str, unit: int) -> list[int]:
-    """The nanoseconds that an ISO date may mean, or a number: in the log's `unit`, else as an epoch of its own."""
-    if re.fullmatch(r"[-+]?\d+(\.\d*)?(e\+?\d{1,2})?", text, re.IGNORECASE):
+def _by_pattern(db: sql.Database, column: str, pattern: str) -> TimeColumn:
+    number = parsed(f"{sql.name(column)}::VARCHAR", [pattern])
+    try:
+        with sql.reading(pattern):
+            db.execute(f"SELECT {parsed(sql.text(''), [pattern])}")
+    except UserError as error:
+        raise UserError(f"data.time_format={pattern} is not a strptime pattern like '%d/%m/%Y %H:%M'.") from error
+    if re.search(r"%-?[YyGcx]", pattern):
+        return TimeColumn(column, number, "date")
+    return TimeColumn(column, f"({number} - epoch_us(DATE '1900-01-01'))", "clock")  # strptime's year without one
+
+
+def find_scale(db: sql.Database, column: TimeColumn, numbers: str) -> Scale:
+    """The scale of a column, given a query for its `numbers` under the name `n`. Mixed units are refused."""
+    least, most, largest, whole = sql.one_row(
+        db, f"SELECT min(n) FILTER (n > 0), max(n), coalesce(max(abs(n)), 0), bool_and(n = round(n)) FROM ({numbers})"
+    )
+    if column.kind == "clock":
+        return Scale(f"{{0}} * {column.unit}", dated=False)
+    if column.kind == "date":  # 1970 begins with a placeholder, unless the other dates count from it too
+        zero = "{0} != 0 AND " if least and least * column.unit > _BAND[0] * 10**8 else ""
+        return _dated("{0}", column.unit, _EARLIEST, zero)
+    if least and whole and (pattern := _DIGITS.get(len(digits := str(int(least))))) and digits[:2] in ("19", "20"):
+        date = parsed("{0}::BIGINT::VARCHAR", [pattern])
+        (fitting,) = sql.one_row(db, f"SELECT avg(({date.format('n')} IS NOT NULL)::INT) FROM ({numbers}) WHERE n > 0")
+        if fitting > 0.99:
+            return _dated(date, 1000, 1)
+    if least and least >= _SERIALS[0] and most <= _SERIALS[1] and (not whole or "date" in column.name.lower()):
+        return _dated(f"round(({{0}} - {_SERIAL_1970}) * 86400000)", 10**6, 1)
+    if least and (unit := _epoch_unit(db, column.name, numbers, least, most)):
+        return _dated("{0}", unit, 1)
+    return Scale(f"({{0}} * {_coarsest_unit(float(largest))})::BIGINT", dated=False)
+
+
+def _dated(number: str, unit: int, earliest: int, condition: str = "") -> Scale:
+    within = f"{number} BETWEEN {-(-earliest // unit)} AND {_LATEST // unit}"
+    return Scale(f"if({condition}{within}, ({number} * {unit})::BIGINT, NULL)", dated=True)
+
+
+def _epoch_unit(db: sql.Database, column: str, numbers: str, least: Decimal, most: Decimal) -> int | None:
+    """The unit of numbers that are Unix times, but for a few values that stand in for missing ones."""
+    bands = {unit: [bound * 10**9 // unit for bound in _BAND] for unit in _UNITS}
+    fitting = [unit for unit, (low, high) in bands.items() if low <= least and most <= high]
+    if fitting or most < _BAND[0]:
+        return next(iter(fitting), None)
+    within = [f"n BETWEEN {low} AND {high}" for low, high in bands.values()]
+    examples = ", ".join(f"min(n) FILTER ({band})::BIGINT" for band in within)
+    others, *found = sql.one_row(
+        db, f"SELECT approx_count_distinct(n) FILTER (NOT ({' OR '.join(within)})), {examples} FROM ({numbers})"
+    )
+    if others > _MOST_PLACEHOLDERS:
+        return None
+    units = {unit: str(example) for unit, example in zip(bands, found, strict=True) if example}
+    if len(units) > 1:
+        raise UserError(
+            f"Column {column} mixes units of time, as in {' and '.join(units.values())}. Convert them to one."
+        )
+    return next(iter(units), None)
+
+
+def _coarsest_unit(largest: float) -> int:
+    """Of seconds and their thousandths, the coarsest unit in which this many stay before the year 2262."""
+    return next((unit for unit in _UNITS if largest * unit < 9.2e18), 1)
+
+
+def as_timestamp(epoch: str) -> str:
+    """SQL for Unix times in any unit as timestamps."""
+    cases = (f"WHEN abs({epoch}) < {9 * 10**18 // unit} THEN {epoch}::BIGINT * {unit}" for unit in _UNITS)
+    return f"make_timestamp_ns(CASE {' '.join(cases)} END)"
+
+
+def readings_of_time(db: sql.Database, text: str, scale: Scale) -> list[int]:
+    """The nanoseconds that an ISO date may mean, or a number: on the log's scale, else as an epoch of its own."""
+    if re.fullmatch(NUMBER, text):
         number = Decimal(text)
-        return [int(number * unit), int(number * nanoseconds_per_unit(abs(float(number))))]
+        (scaled,) = sql.one_row(db, f"SELECT try({scale.of(f'{sql.text(text)}::DECIMAL(38, 9)')})")
+        return [*([] if scaled is None else [scaled]), int(number * _coarsest_unit(abs(float(number))))]
     try:
         return [dates.microseconds(text) * 1000]
     except ValueError as error:
@@ -122,5 +183,5 @@ def readings_of_time(text: str, unit: int) -> list[int]:
         ) from error
 
 
-def show_time(nanoseconds: int, unit: int) -> str:
-    return f"{nanoseconds // unit} ({dates.iso_date(nanoseconds // 1000)})"
+def show_time(nanoseconds: int) -> str:
+    return f"{nanoseconds // 10**9} ({dates.iso_date(nanoseconds // 1000)})"

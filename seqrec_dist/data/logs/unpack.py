@@ -1,4 +1,4 @@
-"""Rewrites what DuckDB cannot read, or not in parallel: compressed files, odd lines, Python literals, NumPy blobs."""
+"""Rewrites what DuckDB cannot read, or not in parallel: archives, workbooks, odd text, Python literals, NumPy blobs."""
 
 import ast
 import io
@@ -8,7 +8,6 @@ import re
 import shutil
 import warnings
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,9 +15,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqrec_dist.data.logs.workbooks import is_workbook, sheet_as_csv
+from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 
 _COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": None, ".zip": None}
+# Left free, a detector takes French for Mac Central European.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BLOCK, _SAMPLE = 1 << 24, 1 << 16
+# The words in the names of a user's own splits. Each group is one split, in the order of their events.
+SPLIT_WORDS = r"(?<![a-z])(?:(train(?:ing)?)|(val(?:id(?:ation)?)?|dev)|(test(?:ing)?|holdout))(?:set|data)?(?![a-z])"
 _SPACES_ONLY = re.compile(rb"\n[ \t]+(?=\n|\Z)")
 
 
@@ -36,20 +42,26 @@ def is_json(file: Path) -> bool:
     return bool(re.match(rb'(\[\s*)?\{\s*["}]', _start(file)))
 
 
-def unpack(root: Path, files: list[Path], scratch: Path, member: str = "") -> tuple[Path, list[Path]]:
-    """The same tree of files, all readable and none empty, under `scratch`. Plain ones are linked, not copied."""
+def unpack(
+    root: Path, files: list[Path], scratch: Path, settings: DataSettings, member: str = ""
+) -> tuple[Path, list[Path]]:
+    """The same tree of files, all readable and none empty, under `scratch`. Plain ones are linked, not copied.
+
+    Files that are named for a split come in the order train, valid, test.
+    """
     ready = []
-    for file in files:
+    for file in sorted(files, key=lambda file: _split_of(file.relative_to(root))):
         place = scratch / file.relative_to(root)
         place.parent.mkdir(parents=True, exist_ok=True)
         try:
             plain = _decompressed(file, place, member)
-            if _start(plain).startswith((b"{'", b"{u'")):
-                plain = _literals_as_json(plain)
-            elif is_parquet(plain):
+            if is_parquet(plain):
                 plain = _arrays_as_lists(plain)
             else:
-                plain = _with_plain_lines(plain)
+                plain = _as_plain_text(sheet_as_csv(plain, settings) if is_workbook(plain) else plain)
+                plain = _literals_as_json(plain) if _start(plain).startswith((b"{'", b"{u'")) else plain
+        except UnicodeError as error:
+            raise UserError(f"{file.name} is not all in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from error
         except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
             raise UserError(f"Cannot read {file.name}: {error}") from error
         if _is_unclosed_array(plain):
@@ -59,6 +71,12 @@ def unpack(root: Path, files: list[Path], scratch: Path, member: str = "") -> tu
     if not ready:
         raise UserError(f"{files[0].name} is empty.")
     return scratch, ready
+
+
+def _split_of(path: Path) -> int:
+    """0 for a file of training events or any other, 1 for validation and 2 for test, by the last such word."""
+    words = list(re.finditer(SPLIT_WORDS, str(path).lower()))
+    return (words[-1].lastindex or 1) - 1 if words else 0
 
 
 def _is_unclosed_array(file: Path) -> bool:
@@ -96,23 +114,30 @@ def _open(file: Path, suffix: str, member: str) -> IO[bytes]:
         return archive.open(names[0])
 
 
-def _with_plain_lines(file: Path) -> Path:
-    """The file, with lines that DuckDB can read.
-
-    DuckDB stops at a line of spaces, and at a file that mixes line endings.
-    """
-
-    def blocks() -> Iterator[bytes]:
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 24):
-                yield b"\n" + block + stream.readline()
-
-    if not any(b"\r" in block or _SPACES_ONLY.search(block) for block in blocks()):
+def _as_plain_text(file: Path) -> Path:
+    """The file in UTF-8, with lines that DuckDB can read: it stops at a line of spaces, and at mixed line ends."""
+    encoding, odd_lines = None, False
+    with file.open("rb") as stream:
+        while not (encoding and odd_lines) and (block := b"\n" + stream.read(_BLOCK) + stream.readline())[1:2]:
+            odd_lines = odd_lines or b"\r" in block or bool(_SPACES_ONLY.search(block))
+            if not encoding and (b"\0" in block[:_SAMPLE] or not block.isascii()):
+                encoding = _encoding_of(block[1:])
+    if not odd_lines and (encoding or "utf-8").startswith("utf-8"):
         return file
-    with (draft := file.with_name(f".{file.name}")).open("xb") as out:
-        for block in blocks():
-            out.write(_SPACES_ONLY.sub(b"\n", block.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))[1:])
+    draft = file.with_name(f".{file.name}")
+    with file.open(encoding=encoding or "utf-8") as lines, draft.open("xb") as out:
+        while text := lines.read(_BLOCK) + lines.readline():
+            out.write(_SPACES_ONLY.sub(b"\n", b"\n" + text.encode())[1:])
     return draft.replace(file)  # which is a link or a copy, never the user's own file
+
+
+def _encoding_of(block: bytes) -> str:
+    """The encoding of some lines, from the first on that is not plain ASCII."""
+    import chardet  # imported here, so that ASCII does not wait for it
+
+    odd = re.search(rb"[\0\x80-\xff]", block)
+    lines = block[block.rfind(b"\n", 0, odd.start() if odd else 0) + 1 :]
+    return (chardet.detect(lines, max_bytes=_SAMPLE, include_encodings=_ENCODINGS)["encoding"] or "utf-8").lower()
 
 
 def _literals_as_json(file: Path) -> Path:

@@ -130,3 +130,19 @@ def test_a_folder_or_glob_is_read_in_natural_order_without_side_files(tmp_path):
     (folder / "_SUCCESS").write_text("")
     assert histories_of(prepared(folder)) == {"a": ["b", "c"]}
     assert histories_of(prepare(f"data.path={tmp_path}/it*/day-*", f"out={tmp_path}/out")) == {"a": ["b", "c"]}
+
+
+@pytest.mark.parametrize(
+    ("users", "items", "times", "warning"),
+    [
+        (range(200), [1, 2] * 100, range(200), "nearly every user has one event"),
+        ([1, 2] * 100, range(200), range(200), "nearly every item occurs once"),
+        ([0] * 150 + [1, 2] * 25, [1, 2] * 100, range(200), "one user has 75% of the events"),
+        ([1, 2, 3, 4] * 50, [1] * 200, [n // 8 for n in range(200)], "50% of the rows repeat"),
+        ([1, 2] * 100, [1, 2, 3, 4] * 50, range(200), None),
+    ],
+)
+def test_a_log_that_looks_misread_gets_a_warning_with_the_likely_cause(tmp_path, capsys, users, items, times, warning):
+    prepare(pa.table({"user": list(users), "item": list(items), "time": list(times)}), out=tmp_path)
+    said = capsys.readouterr().out
+    assert f"Warning: {warning}" in said if warning else "Warning" not in said

@@ -37,7 +37,12 @@ u,d,purchase,NA,03/02/2024,
         ("verified", "ac"),
         ("verified = true and date >= 2024-01-01", "c"),
         ("verified is null", "d"),
+        ("rating is not null and not (item = a || rating < 4)", "b"),
+        ("item != 3", "abcd"),
+        ("date between 2024-01-15 and 2024-02-02", "bc"),
+        ("(" * 5000 + "item = a" + ")" * 5000, "a"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_a_filter_keeps_the_rows_that_meet_it(tmp_path, condition, kept):
     assert read(tmp_path, SHOP, f"data.filter={condition}") == {"u": list(kept)}
@@ -49,16 +54,25 @@ def test_a_filter_keeps_the_rows_that_meet_it(tmp_path, condition, kept):
         ("stars > 3", "names stars, which is not a column"),
         ("rating > item", "compares two columns"),
         ("rating > 99", "None of the 4 rows"),
-        ("rating >", "with data.filter=rating >"),
-        ("item > 3", "Could not convert"),
+        ("rating >", "ends too early"),
+        ("item > 3", "compares item with a number, but it has the value a"),
         ("true); DROP VIEW log; --", "Cannot read data.filter"),
-        ("(select 1 from read_text('x'))", "names select"),
+        ("(select 1 from read_text('x'))", "Cannot read data.filter"),
+        ("not " * 60 + "verified", "nested more than 50 deep"),
+        ("date > '2024-01'", "Give a date"),
+        ("rating = null", "write rating is null"),
         ("true) , (false", "brackets"),
     ],
 )
 def test_a_bad_filter_is_refused(tmp_path, condition, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, SHOP, f"data.filter={condition}")
+
+
+def test_a_filter_names_columns_without_a_header_by_number(tmp_path):
+    text, columns = "u,a,4,buy\nu,b,1,view\nu,c,5,buy\n", ("data.user=1", "data.item=2")
+    for condition in ("4 = buy", "column4 = buy", "3 >= 4"):
+        assert read(tmp_path, text, *columns, f"data.filter={condition}") == {"u": ["a", "c"]}
 
 
 @settings(max_examples=12)

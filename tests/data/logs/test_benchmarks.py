@@ -51,7 +51,9 @@ def served(tmp_path, monkeypatch):
         rows = "userId,movieId,rating,timestamp\n" + lines(lambda u, i, day: f"{u},{i},3.5,{1_112_486_000 + day}")
         archive.writestr("ml-20m/ratings.csv", rows.replace("\n", "\r\n"))
     for name, template in (("steam_reviews", steam), ("reviews_Beauty_5", amazon), ("reviews_Video_Games", amazon)):
-        (folder / f"{name}.json.gz").write_bytes(gzip.compress(lines(template).encode()))
+        # On Steam, user 1 reviews an item again.
+        again = steam(1, 10, 30) if template is steam else ""
+        (folder / f"{name}.json.gz").write_bytes(gzip.compress((f"{again}\n" + lines(template)).encode()))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("SEQREC_MIRROR", f"http://127.0.0.1:{server.server_port}")

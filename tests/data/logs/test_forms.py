@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from seqrec_dist.data.logs import unpack
 from seqrec_dist.errors import UserError
 from tests.support import histories_of, prepared
 
@@ -46,8 +47,16 @@ SAVED_WAYS = {
     "mixed_line_ends": table().replace("\n", "\r\n", 2),
     "lines_of_spaces": table().replace("\n", "\n  \n"),
     "quoted_line_break": table().replace("\n", ',"a\nb"\n'),
+    "rows_end_in_a_separator": table().replace("\n", ",\n").replace(",\n", "\n", 1),
+    "header_ends_in_a_separator": table().replace("\n", ",\n", 1),
+    "sparks_escapes": table().replace("\n", ',"a \\"b\\", c"\n'),
+    "a_quoted_word": table("\t").replace("\n", '\t"Big" box\n'),
+    "stray_quotes": table("\t").replace("\n", "\t{}\n").format("note", "x", '"cut off', "x", '30"', "x"),
+    "prose_over_lines": table().replace("\n", ',"a\nb, c, d, e"\n'),
     "no_last_newline": table().rstrip(),
     "title": "User and item report, 2024\n\n" + table(),
+    "title_with_a_stray_quote": '"Big export\n' + table().replace("b,", '"b",'),
+    "title_over_two_lines": '"Big\nexport"\n' + table(),
     "padded_title": "Export,,\n,,\n" + table(),
     "empty_lines": "\n" + table().replace("\n", "\n\n"),
     "empty_rows": table().replace("\n", "\n,,\n"),
@@ -68,6 +77,10 @@ SAVED_WAYS = {
             "%d %b %Y %H:%M",
             "%B %d, %Y %H:%M",
             "%Y%m%d%H%M%S",
+            "%Y%m%d%H%M",
+            "%a %b %d %H:%M:%S +0000 %Y",
+            "%d/%b/%Y:%H:%M:%S +0100",
+            "%Y-%m-%d %H:%M:%S PDT",
         )
     },
 }
@@ -76,6 +89,18 @@ SAVED_WAYS = {
 @pytest.mark.parametrize("way", SAVED_WAYS)
 def test_a_table_saved_in_any_usual_way_gives_the_same_histories(tmp_path, way):
     assert read(tmp_path, SAVED_WAYS[way]) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_other_encodings_give_the_same_ids(tmp_path, encoding):
+    (tmp_path / "log.csv").write_bytes(table().replace("\n", "\r\n").encode(encoding))
+    assert histories_of(prepared(tmp_path / "log.csv")) == EXPECTED
+
+
+def test_an_encoding_shows_however_late_in_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpack, "_BLOCK", 1000)
+    (tmp_path / "log.csv").write_bytes(("user,item\n" + "1,2\n" * 30_000 + "2,crème brûlée\n").encode("cp1252"))
+    assert histories_of(prepared(tmp_path / "log.csv"))["2"] == ["crème brûlée"]
 
 
 def test_named_columns_may_have_any_name(tmp_path):
@@ -125,14 +150,25 @@ def test_rows_that_lack_a_field_are_counted(tmp_path):
         ("user,item,bought\n1,2,2024-01-01\n", r"bought may be one.*data\.time=none"),
         ("1 5 6\n2 7 8\n", r"data\.format"),
         ("1 5\n2 7\n", r"data\.format"),
-        ("1 5 100\n1 7 101\n", r"data\.format"),
+        ("1 5 100\n1 7 101\n", r"data\.time=N\. It starts:\s+'1 5 100'\s+'1 7 101'"),
         ("user,item,time\n1,2,01/02/2024\n1,3,03/01/2024\n", r"day first or month first.*data\.time_format"),
         ("user,item,time\n1,2,100\n1,2,101\n1,3,soon\n", "'soon' in column time"),
         ("user,item,time\n1,2,1700000000\n1,3,1600000000000\n", "mixes units of time"),
         ("user,item,time\n1,2.34567E+11,1\n", "a spreadsheet rounded"),
         ("user,item,time\n1,2,\n1,3,\n1,4,5\n", "2 have no time"),
-        ("user,item,time\n1,2,3\n1,2,4\n1,a,b,5\n", "Line: 4"),
-        ("\0\1\2", "neither Parquet nor UTF-8"),
+        (
+            "user,item,time\n1,2,3\n1,2,4\n1,a,b,5\n",
+            "Line 4 of log.csv has more fields than the 3 of its header: '1,a,b,5'",
+        ),
+        ('user,item,note\n1,2,"a, b"\n1,3,"cut\n1,4,x\n1,5,30"\n', "a stray quote joins several rows"),
+        (
+            '{"user": 1, "item": 2}\n{"user": 1, "item"\n{"user": 2}\n',
+            "not a valid JSON record at or just before line 3",
+        ),
+        ('{"user": 1, "item": 2}\n{"User": 1, "item": 3}\n', "Some records have user and others User"),
+        ('{"user": 1, "item": 2, "x": ' + "[" * 40 + "]" * 40 + "}", "nested more than 32 deep"),
+        ('# export\n{"user": 1, "item": 2}\n', "other lines before its JSON"),
+        ("\0\1\2", "neither Parquet, text nor"),
     ],
 )
 def test_what_is_unclear_or_broken_is_refused_with_its_cause(tmp_path, text, message):

@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
@@ -147,12 +148,12 @@ def test_lists_are_filtered_together_and_must_be_equally_long(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("tags.csv", b"user_id,item_id,tag,timestamp\n1,2,a,3\n", "different columns"),
+        ("tags.csv", b"user_id,item_id,tag\n1,2,a\n", "different columns"),
+        ("users.csv", b"user_id,timestamp\n1,2\n", "users.csv lacks the column item_id"),
         ("more.jsonl", b'{"user": 1}', "different forms"),
-        ("_delta_log/0.json", b"{}", "Delta table"),
         ("all.zip", zipped("x", "a.csv", "b.csv"), r"holds 2 files \(a.csv, b.csv\)"),
     ],
-    ids=["columns", "forms", "delta", "zip"],
+    ids=["columns", "no_item", "forms", "zip"],
 )
 def test_a_folder_that_may_not_be_one_log_is_refused(tmp_path, name, content, message):
     (tmp_path / "log" / name).parent.mkdir(parents=True)
@@ -160,6 +161,52 @@ def test_a_folder_that_may_not_be_one_log_is_refused(tmp_path, name, content, me
     (tmp_path / "log" / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         prepared(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    "names", [("train.csv", "valid.csv", "test.csv"), ("z/train/0.csv", "a_val.csv", "TEST-1.csv")], ids=str
+)
+def test_a_users_own_splits_are_read_in_order_whatever_else_their_columns(tmp_path, names):
+    for name, text in zip(names, ("user,item\nu,a\n", "Item,User\nb,u\n", "user,item,negs\nu,c,x\n"), strict=True):
+        (tmp_path / "latest" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "latest" / name).write_text(text)
+    assert histories_of(prepared(tmp_path / "latest")) == {"u": ["a", "b", "c"]}
+
+
+def workbook(file, **sheets):
+    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yy hh:mm", "remove_timezone": True}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows, 2):
+                sheet.write_row(number, 1, row)
+    return file
+
+
+def test_a_workbook_is_read_from_its_sheet_with_users_and_items(tmp_path):
+    events, items = [["Export"], [], ["User", "Item", "Time"], *EVENTS], [["item", "title"], ["b", "Box"]]
+    assert histories_of(prepared(workbook(tmp_path / "a.xlsx", items=items, events=events, empty=[]))) == EXPECTED
+    with pytest.raises(UserError, match=r"several sheets \(raw, clean\)"):
+        prepared(workbook(tmp_path / "b.xlsx", raw=events, clean=events))
+    with pytest.raises(UserError, match="a spreadsheet rounded"):
+        prepared(workbook(tmp_path / "c.xlsx", events=[["user", "item"], [1, 1234567890123456789]]))
+
+
+NESTED = [
+    {"who": {"id": "u"}, "ts": 2, "cart": [{"sku": "b", "price": {"net": 9}}, {"sku": "c", "price": {"net": 1}}]},
+    {"who": {"id": "u"}, "ts": 3, "cart": []},
+    {"who": {"id": "u"}, "ts": 1, "cart": [{"sku": "a", "price": {"net": 5}}]},
+]
+
+
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_nested_fields_are_named_by_their_paths(tmp_path, form):
+    (tmp_path / "json").write_text(json.dumps(NESTED))
+    pq.write_table(pa.Table.from_pylist(NESTED), tmp_path / "parquet")
+    dataset = prepared(tmp_path / form, "data.user=who.id", "data.item=cart.sku", "data.filter=cart.price.net > 2")
+    assert histories_of(dataset) == {"u": ["a", "b"]}
+    assert dataset.manifest.dropped == {"an empty list": 1, "not meeting data.filter": 1}
+    with pytest.raises(UserError, match=r"several fields in who, such as who\.id"):
+        prepared(tmp_path / form, "data.user=who", "data.item=cart.sku")
 
 
 @pytest.mark.parametrize(
