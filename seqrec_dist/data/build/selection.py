@@ -9,6 +9,8 @@ from seqrec_dist.data.logs.events import Events
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 
+_SAMPLE_EVENTS = 1_000_000
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -92,8 +94,10 @@ def _runs_newest_first(db: sql.Database) -> bool:
 
 def _ties_follow_item_ids(db: sql.Database, known: int) -> bool:
     """Whether the file lists a user's simultaneous events by item id, which would give the next item away."""
-    one_in = -(-known // 1_000_000)
-    sample = f"FROM (SELECT DISTINCT user FROM known) WHERE {sql.stable_hash('user')} % {one_in} = 0"
+    # The users with the lowest ids, who together have about a million events.
+    some = f"FROM known WHERE place % {-(-known // 100_000)} = 0"
+    last = f"SELECT quantile_disc(user, {_SAMPLE_EVENTS / known}) {some}"
+    sample = "true" if known <= _SAMPLE_EVENTS else f"user <= ({last})"
     pairs, *ordered = sql.one_row(
         db,
         f"""SELECT count(*), count(*) FILTER (item > before), count(*) FILTER (item < before),
@@ -101,7 +105,7 @@ def _ties_follow_item_ids(db: sql.Database, known: int) -> bool:
                 count(*) FILTER (try_cast(item AS DECIMAL(38, 9)) < try_cast(before AS DECIMAL(38, 9)))
             FROM (
                 SELECT item::VARCHAR AS item, lag(item::VARCHAR) OVER (PARTITION BY user, time ORDER BY place) AS before
-                FROM known SEMI JOIN ({sample}) USING (user)
+                FROM known WHERE {sample}
             ) WHERE item != before""",
     )
     # Fewer pairs than this could all rise by chance.

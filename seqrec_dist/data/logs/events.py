@@ -79,13 +79,19 @@ def _copy_rows(
         role: id_expression(db, "log", name, kinds[name], settings.keep_null_words)
         for role, name in (("user", user), ("item", item))
     }
-    for place, column in enumerate(order):
-        fields[f"time{place}"] = column.number
-        fields[f"unreadable{place}"] = column.unreadable
     kept = row_filter.condition(db, "log", kinds, settings) if row_filter else "true"
     fields["reason"] = f"coalesce({NO_EVENT}, if({kept}, NULL, {sql.text(_FILTERED)}))"
-    selected = ", ".join(f"{value} AS {name}" for name, value in fields.items())
-    db.execute(f"COPY (SELECT {selected} FROM log) TO {sql.text(file)}")
+    unread = []
+    for place, column in enumerate(order):
+        fields[f"whole{place}"] = column.whole
+        fields[f"number{place}"] = f"if({column.whole} IS NULL, {column.number}, NULL)"
+        fields[given := f"unread{place}"] = sql.name(column.name)
+        present = f"{given}::VARCHAR != '' AND NOT {sql.is_null_word(f'{given}::VARCHAR')}"
+        lost = f"if(whole{place} IS NULL AND number{place} IS NULL, {present}, false)"
+        unread.append(f"if({lost}, {given}::VARCHAR, NULL) AS {given}")
+    query = f"SELECT {', '.join(f'{value} AS {name}' for name, value in fields.items())} FROM log"
+    query = f"SELECT * REPLACE ({', '.join(unread)}) FROM ({query})" if order else query
+    db.execute(f"COPY ({query}) TO {sql.text(file)}")
     return _Reading(user, item, order, own_times, names, filtered)
 
 
@@ -116,14 +122,9 @@ def _define_log(
 def _complete_events(db: sql.Database, name: str, reading: _Reading, rows: str) -> Events:
     """Defines the view `events`, and counts the other rows by their reasons."""
     order, wanted = reading.order, f"{rows} WHERE reason IS NULL"
-    for place, column in enumerate(order):
-        if (value := sql.one_row(db, f"SELECT min(unreadable{place}) FROM {wanted}")[0]) is not None:
-            raise UserError(
-                f"{name} has the value {value!r:.80} in column {column.name}, which does not read as a time like the "
-                "others. Mend it, or give the spelling with data.time_format, such as '%d/%m/%Y %H:%M'."
-            )
-    scales = [times.find_scale(db, c, f"SELECT time{place} AS n FROM {wanted}") for place, c in enumerate(order)]
-    keys = [scale.of(f"time{place}") for place, scale in enumerate(scales)]
+    numbers = [_numbers(db, name, column, place, wanted) for place, column in enumerate(order)]
+    scales = [times.find_scale(db, c, f"SELECT {n} AS n FROM {wanted}") for c, n in zip(order, numbers, strict=True)]
+    keys = [scale.of(number) for scale, number in zip(scales, numbers, strict=True)]
     if len(order) > 1 and scales[0].dated and order[1].kind == "clock":
         # Midnight is at one hour of UTC, or with summer time at two. With more, the dates have their own clock.
         (hours,) = sql.one_row(db, f"SELECT count(DISTINCT {keys[0]} % {times.DAY}) FROM {wanted}")
@@ -147,6 +148,21 @@ def _complete_events(db: sql.Database, name: str, reading: _Reading, rows: str) 
     names = [column.name for column in order]
     columns = Columns(reading.user, reading.item, f"[{','.join(names)}]" if len(names) > 1 else next(iter(names), None))
     return Events(count, columns, dropped, reading.own_times, next(iter(scales), None))
+
+
+def _numbers(db: sql.Database, name: str, column: times.TimeColumn, place: int, rows: str) -> str:
+    """SQL for the numbers of a time column that `_copy_rows` wrote. A value that it could not read is refused."""
+    unread, wholes, others = sql.one_row(
+        db, f"SELECT min(unread{place}), count(whole{place}), count(number{place}) FROM {rows}"
+    )
+    if unread is not None:
+        raise UserError(
+            f"{name} has the value {unread!r:.80} in column {column.name}, which does not read as a time like the "
+            "others. Mend it, or give the spelling with data.time_format, such as '%d/%m/%Y %H:%M'."
+        )
+    return (
+        f"coalesce(number{place}, whole{place})" if wholes and others else f"{'whole' if wholes else 'number'}{place}"
+    )
 
 
 def _refuse_losses(name: str, reading: _Reading, count: int, dropped: dict[str, int]) -> None:

@@ -30,18 +30,14 @@ class TimeColumn:
     """A column as `number`, an expression that sorts like its times and is null where one is missing or unreadable.
 
     kind: whether it holds dates, times of day or plain numbers. unit: the nanoseconds in a unit of the first two.
+    whole: like `number` where that is plainly a whole one, and else null. Whole numbers are several times as fast.
     """
 
     name: str
     number: str
     kind: Literal["date", "clock", "number"]
     unit: int = 1000
-
-    @property
-    def unreadable(self) -> str:
-        """SQL for the values that are there and do not read as times, and null for all others."""
-        given = f"{sql.name(self.name)}::VARCHAR"
-        return f"if({self.number} IS NULL AND {given} != '' AND NOT {sql.is_null_word(given)}, {given}, NULL)"
+    whole: str = "NULL::BIGINT"
 
 
 @dataclass(frozen=True)
@@ -83,7 +79,9 @@ def read_column(db: sql.Database, rows: str, column: str, kind: str, pattern: st
                 f"Column {column} has times such as {samples[0]} that were stored as float32, which cannot hold Unix "
                 "seconds. Export them as whole numbers, or keep file order with data.time=none."
             )
-        return TimeColumn(column, f"try_cast({value} AS DECIMAL(38, 9))", "number")
+        fraction = " OR ".join(f"contains({value}, '{mark}')" for mark in ".eE")
+        whole = f"if({fraction}, NULL, try_cast({value} AS BIGINT))" if kind == "VARCHAR" else TimeColumn.whole
+        return TimeColumn(column, f"try_cast({value} AS DECIMAL(38, 9))", "number", whole=whole)
     if mostly(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [ap]m)?"):
         return TimeColumn(column, time_of_day(text), "clock")
     return TimeColumn(column, spelled_dates(db, rows, column, samples), "date")

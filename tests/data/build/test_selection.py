@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqrec_dist.data.build import partition
+from seqrec_dist.data.build import partition, selection
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
 from seqrec_dist.train import train
@@ -152,3 +152,11 @@ def test_a_user_beyond_the_limit_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(partition, "MOST_USER_EVENTS", 10)
     with pytest.raises(UserError, match="User u1 has 11 events, and the limit is 10"):
         prepared(write_log(tmp_path / "log.csv", [range(10), range(11)]))
+
+
+def test_a_sample_of_users_shows_that_ties_follow_the_item_ids(tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "_SAMPLE_EVENTS", 100)
+    frame = pa.table(
+        {"user": [f"u{n % 50}" for n in range(500)], "item": [n // 50 for n in range(500)], "time": [1] * 500}
+    )
+    assert prepare(frame, out=tmp_path).manifest.ties == "shuffle"
