@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqrec_dist.artifacts.trained import NEVER, Trained
+from seqrec_dist.core import dates
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import HELD_OUT, Dataset, KnownTargets, Split
 from seqrec_dist.data.digests import Digests, scan_digests
+
+_YEAR_1985 = dates.microseconds("1985-01-01") * 1000
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ def _known(trained: Trained, dataset: Dataset, split: Split) -> NDArray[np.bool_
     regrouped = manifest.settings["user"] != trained.user and 2 * had_first_pair.sum() < len(known)
     regrouped = regrouped and (manifest.train_until is not None or manifest.source == trained.source)
     untold = users.unnamed | regrouped
-    return known | (users.times <= trained.unlisted_until) | (untold & (users.times <= trained.until))
+    # Release 0.1.0 put dates such as 20240131 in the 1970s, where they would seem older than every target.
+    misdated = NEVER < trained.unlisted_until < _YEAR_1985 < users.times.max()
+    return known | misdated | (users.times <= trained.unlisted_until) | (untold & (users.times <= trained.until))
 
 
 def _read_users(dataset: Dataset, split: Split) -> _Users:

@@ -8,10 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import seqrec_dist
+from seqrec_dist.artifacts.trained import Trained
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.source import find_source
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluate import evaluate
+from seqrec_dist.evaluation.leaks import known_targets
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.prepare import prepare
 from seqrec_dist.serving import workers as serving
@@ -237,3 +239,9 @@ def test_the_held_out_events_do_not_depend_on_duckdbs_hash(tmp_path, monkeypatch
     found = prepared(tmp_path / "log.csv")
     assert (found.manifest.ties, histories_of(found)) == ("shuffle", histories_of(expected))
     assert item_ids(found) != item_ids(expected)
+
+
+def test_a_model_of_version_1_that_took_dates_for_seconds_may_have_trained_on_any_target(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,date\nu,a,20240101\nu,b,20240102\nu,c,20240103\n")
+    known = known_targets(Trained.unlisted("another", 20240103 * 10**9), prepared(tmp_path / "log.csv"))
+    assert {split: flags.tolist() for split, flags in known.items()} == {"valid": [True], "test": [True]}
