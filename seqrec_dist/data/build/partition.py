@@ -125,11 +125,25 @@ def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:
                     f"User {user} has {most:,} events, and the limit is {MOST_USER_EVENTS:,}. If this id stands for "
                     "anonymous visitors, leave it out with data.filter."
                 )
-        if partition.drop_repeats:
-            rows = f"(SELECT user, item, time, min(place) AS place FROM {rows} GROUP BY ALL)"
         query = f"SELECT user, item, time FROM {rows} ORDER BY hash(user::VARCHAR), user, time, place"
         (events,) = db.sql(query).to_arrow_table().combine_chunks().to_batches()
+    events = _without_repeats(events) if partition.drop_repeats else events
     return events, count - len(events)
+
+
+def _without_repeats(events: pa.RecordBatch) -> pa.RecordBatch:
+    """Keeps the first of a user's ordered events with the same item and time."""
+    user, times = events["user"], events["time"].to_numpy()
+    tied = (times[1:] == times[:-1]) & pc.equal(user[1:], user[:-1]).to_numpy(zero_copy_only=False)
+    # Only events that share their moment with a neighbour can be repeats, and sorting just those is cheap.
+    places = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    moments = np.cumsum(np.append(False, ~tied))[places]
+    _, firsts = np.unique(moments << 32 | events["item"].to_numpy()[places].astype(np.uint32), return_index=True)
+    if len(firsts) == len(places):
+        return events
+    kept = np.ones(len(events), bool)
+    kept[np.delete(places, firsts)] = False
+    return events.filter(kept)
 
 
 def _file(users: pa.Table, events: int, splits: list[Split], prefix: str) -> tuple[Part, bytes]:
