@@ -71,7 +71,7 @@ def _rows(db: sql.Database, root: Path, files: list[Path], settings: DataSetting
         raise UserError(f"{files[0].name} has other lines before its JSON. Remove them. {text.first_lines(files[0])}")
     headers = {file: text.find_header(text.head_lines(file), settings) for file in files if form in ("text", "csv")}
     if form != "csv" and not any(headers.values()):
-        return Rows(text.headerless_query(db, files, settings))
+        return Rows(text.headerless_query(db, files, settings, quoting))
     if bare := [file for file, header in headers.items() if header is None]:
         raise UserError(f"{bare[0].name} has no header that names its columns. {text.first_lines(bare[0])}")
     return _tables({file: header for file, header in headers.items() if header}, folder_columns, quoting)

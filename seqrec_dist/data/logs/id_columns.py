@@ -12,7 +12,8 @@ _FLOAT_TEXT, _SPREADSHEET = r"-?\d+\.0+|-?\d\.\d+e\+?\d\d", r"-?\d[.,]\d+E\+\d\d
 def id_expression(db: sql.Database, rows: str, column: str, kind: str, keep_null_words: bool) -> str:
     """SQL for the column's ids, or null where one is missing. Ids that were rounded are refused: they would merge."""
     value = sql.name(column)
-    if sql.is_list(kind) or kind.startswith(("STRUCT", "MAP", "JSON")):
+    as_json = f"""SELECT bool_or(v LIKE '{{"%":%}}') FROM (SELECT {value} AS v FROM {rows} LIMIT 1000)"""
+    if sql.is_list(kind) or kind.startswith(("MAP", "JSON")) or (kind == "VARCHAR" and sql.one_row(db, as_json)[0]):
         raise UserError(f"Column {column} holds lists or records, which cannot be ids.")
     rounded = sql.refusal(
         sql.text(f"column {column} has "),

@@ -50,7 +50,8 @@ class Lists:
             spread.append(f"unnest(if(len({listed}) != len({self.items}), {uneven}, {listed})) AS {sql.name(name)}")
         shortened = sql.refusal(sql.text(f"{self._item} has lists that were cut short with ... when they were saved."))
         reason = f"CASE WHEN {NO_EVENT} THEN 'an empty list' WHEN {item}::VARCHAR = '...' THEN {shortened} "
-        reason += f"WHEN {self._padded()} AND {_is_zero(item)} THEN 'zeros that pad a list' END"
+        padding = next((_equals(item, filler) for filler in (-1, 0) if self._padded_with(filler)), "false")
+        reason += f"WHEN {padding} THEN 'padding in a list' END"
         rows = f"SELECT * REPLACE ({', '.join(spread)}), {empty} AS {NO_EVENT} FROM stored"
         self._db.execute(f"CREATE OR REPLACE VIEW log AS SELECT * REPLACE ({reason} AS {NO_EVENT}) FROM ({rows})")
         return set(lists)
@@ -66,11 +67,11 @@ class Lists:
             if any("," in cell for cell in cells):  # Python writes a list as [1, 2], and NumPy an array as [1 2]
                 unread = sql.refusal(sql.text(f"{column} has a cell that is no list: "), f"left({value}, 100)")
                 return f"if({value} IS NULL, NULL, coalesce(try_cast({value} AS VARCHAR[]), {unread}))"
-            value, marks = f"trim({value}[2:-2])", " "
-        if not (mark := next((mark for mark in marks if any(mark in cell for cell in cells)), None)):
+            if any(" " in cell or cell[1:-1].isdigit() for cell in cells):
+                return _split(f"trim({value}[2:-2])", " ")
+        if any(cell.startswith("{") for cell in cells):  # a record
             return None
-        between, around = sql.text(r"\s+" if mark == " " else f"[{mark}]"), sql.text(" \"'")
-        return f"[trim(part, {around}) FOR part IN regexp_split_to_array(nullif({value}, ''), {between})]"
+        return next((_split(value, mark) for mark in marks if any(mark in cell for cell in cells)), None)
 
     def _list_of_items(self) -> str | None:
         """Text with commas or spaces may be one id, such as a title. It is a list only if something else says so."""
@@ -99,13 +100,13 @@ class Lists:
         """Whether a column's spaces stand within dates, before the time of day."""
         return self._holds(rf"SELECT bool_or({sql.name(column)}::VARCHAR SIMILAR TO '.* \d\d?:\d\d.*') FROM {_SAMPLE}")
 
-    def _padded(self) -> bool:
-        """Whether zeros fill the lists up: they stand in runs, at one end only, and in lists of one length or most."""
-        zeros = f"array_to_string([if({_is_zero('entry')}, '0', 'x') FOR entry IN {self.items}], '')"
+    def _padded_with(self, filler: int) -> bool:
+        """Whether this number stands in runs, at one end only, and in lists of one length or in most lists."""
+        marked = f"array_to_string([if({_equals('entry', filler)}, '0', 'x') FOR entry IN {self.items}], '')"
         return self._holds(
             f"""SELECT (bool_and(z SIMILAR TO 'x*0*') OR bool_and(z SIMILAR TO '0*x*')) AND bool_or(z LIKE '%00%')
                     AND (min(len(z)) = max(len(z)) OR avg(contains(z, '0')::INT) >= 0.5)
-                FROM (SELECT {zeros} AS z FROM {_SAMPLE}) WHERE len(z) > 0"""
+                FROM (SELECT {marked} AS z FROM {_SAMPLE}) WHERE len(z) > 0"""
         )
 
     def _refuse_repeated_histories(self) -> None:
@@ -122,5 +123,10 @@ class Lists:
         return bool(sql.one_row(self._db, query)[0])
 
 
-def _is_zero(entry: str) -> str:
-    return f"{entry}::VARCHAR IN ('0', '0.0')"
+def _split(value: str, mark: str) -> str:
+    between, around = sql.text(r"\s+" if mark == " " else f"[{mark}]"), sql.text(" \"'")
+    return f"[trim(part, {around}) FOR part IN regexp_split_to_array(nullif({value}, ''), {between})]"
+
+
+def _equals(entry: str, number: int) -> str:
+    return f"{entry}::VARCHAR IN ('{number}', '{number}.0')"

@@ -16,6 +16,7 @@ _STEP_LIKE = re.compile(r"(^|[\W_])(position|pos|step|seq|sequence|order|offset)
 _DURATION = re.compile(r"duration|dwell|watch_?time|play_?time|read_?time|run_?time|stay|spent|elapsed", re.IGNORECASE)
 # What a date, or a Unix time in seconds or finer, looks like.
 _DATED = r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}([ T,].*)?|1\d{9}(\d{3}){0,3}(\.\d+)?|9\d{8}"
+_PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "second")
 _SAMPLE_ROWS = 100_000
 # Two columns agree unless they put more than this share of a user's neighbouring events the other way round.
 _MOST_SWAPPED = 0.01
@@ -51,7 +52,7 @@ def choose_order(db: sql.Database, log: str, rows: str, user: str, item: str, se
     columns = None if settings.time is None else named_time_columns(log, list(kinds), settings.time)
     if columns is not None and len(columns) != 1:
         return columns
-    others = {name: kind for name, kind in kinds.items() if name not in (user, item) and not sql.is_list(kind)}
+    others = {name: kind for name, kind in kinds.items() if name not in (user, item)}
     chooser = _Chooser(db, log, rows, user, others, settings.time_format)
     return chooser.choose() if columns is None else chooser.with_its_date(columns[0])
 
@@ -115,7 +116,9 @@ class _Chooser:
     def _file_order(self) -> list[str]:
         """Falling back to file order beside a column that knows better would scramble histories in silence."""
         steps = [step.name for step in self._candidates(self._steps) if self._disagree("rowid", step.value)]
+        parts = [name for part in _PARTS_OF_A_DATE for name in named(part, list(self._kinds))]
         if suspects := list(dict.fromkeys(self._suspects + steps)):
+            suspects = [f"[{','.join(parts)}]"] if len(parts) >= 3 and set(suspects) <= set(parts) else suspects
             raise UserError(
                 f"{self._log} has no column with a usual name for the time, but {' or '.join(suspects)} may be one. "
                 "Name the one that tells when an event happened with data.time=COLUMN, or several with "

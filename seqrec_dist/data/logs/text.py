@@ -158,7 +158,7 @@ def _swallows_rows(cell: str, header: Header) -> str:
     return f"if(contains({cell}, chr(10)), {as_rows}, false)"
 
 
-def headerless_query(db: sql.Database, files: list[Path], settings: DataSettings) -> str:
+def headerless_query(db: sql.Database, files: list[Path], settings: DataSettings, quoting: str) -> str:
     """A query for files without a header.
 
     Numbered columns if the settings name them so, else one of the research forms under the usual names.
@@ -172,6 +172,10 @@ def headerless_query(db: sql.Database, files: list[Path], settings: DataSettings
         ),
         " ",
     )
+    numbered = (settings.user or "").isdigit() and (settings.item or "").isdigit()
+    if numbered and separator in ",\t;|" and any(map(_has_quotes, files)):  # a field in quotes may hold separators
+        names = [str(number + 1) for number in range(_usual_width(lines, separator))]
+        return table_query(files, Header(-1, separator, ("",) * len(names)), names, [], quoting)
     blank = sql.text(" \t" + separator)
     # Only between spaces is there no such thing as an empty field.
     split = (
@@ -192,7 +196,7 @@ def headerless_query(db: sql.Database, files: list[Path], settings: DataSettings
     )
     if not count:
         raise UserError(f"{log} is empty.")
-    if (settings.user or "").isdigit() and (settings.item or "").isdigit():
+    if numbered:
         return f"SELECT {', '.join(f'fields[{n}] AS {sql.name(str(n))}' for n in range(1, most + 1))} FROM {rows}"
 
     if form == "auto":

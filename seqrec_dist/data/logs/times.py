@@ -72,6 +72,8 @@ def read_column(db: sql.Database, rows: str, column: str, kind: str, pattern: st
 
     if rounded := [sample for sample in samples if re.fullmatch(r"\d[.,]\d{1,5}E\+\d\d", sample)]:
         raise UserError(f"Column {column} has {rounded[0]}, a number that a spreadsheet rounded. Export it as text.")
+    if any(re.fullmatch(r"\d{4,},\d+", sample) for sample in samples) and mostly(r"\d+(,\d+)?"):
+        return TimeColumn(column, f"try_cast(replace({text}, ',', '.') AS DECIMAL(38, 9))", "number")
     if mostly(NUMBER):
         float32 = kind == "FLOAT" and any(abs(float(sample)) > INEXACT_FROM[32] for sample in samples)
         if float32 or (kind == "VARCHAR" and samples and mostly(r"\d(\.\d{1,7})?e\+(09|1\d)")):
@@ -123,7 +125,7 @@ def find_scale(db: sql.Database, column: TimeColumn, numbers: str) -> Scale:
         (fitting,) = sql.one_row(db, f"SELECT avg(({date.format('n')} IS NOT NULL)::INT) FROM ({numbers}) WHERE n > 0")
         if fitting > 0.99:
             return _dated(date, 1000, 1)
-    if least and least >= _SERIALS[0] and most <= _SERIALS[1] and (not whole or "date" in column.name.lower()):
+    if least and least >= _SERIALS[0] and most <= _SERIALS[1]:
         return _dated(f"round(({{0}} - {_SERIAL_1970}) * 86400000)", 10**6, 1)
     if least and (unit := _epoch_unit(db, column.name, numbers, least, most)):
         return _dated("{0}", unit, 1)
@@ -153,7 +155,8 @@ def _epoch_unit(db: sql.Database, column: str, numbers: str, least: Decimal, mos
         raise UserError(
             f"Column {column} mixes units of time, as in {' and '.join(units.values())}. Convert them to one."
         )
-    return next(iter(units), None)
+    # Numbers that climb into a band from below are offsets.
+    return next((unit for unit in units if least >= bands[unit][0]), None)
 
 
 def _coarsest_unit(largest: float) -> int:

@@ -168,6 +168,7 @@ def test_rows_that_lack_a_field_are_counted(tmp_path):
         ('{"user": 1, "item": 2}\n{"User": 1, "item": 3}\n', "Some records have user and others User"),
         ('{"user": 1, "item": 2, "x": ' + "[" * 40 + "]" * 40 + "}", "nested more than 32 deep"),
         ('# export\n{"user": 1, "item": 2}\n', "other lines before its JSON"),
+        ('user,item\n1,"{""id"": 2}"\n', "holds lists or records"),
         ("\0\1\2", "neither Parquet, text nor"),
     ],
 )

@@ -37,11 +37,12 @@ def test_titles_are_ids_and_not_lists(tmp_path):
         ([[5, 6, 0, 0], [7, 8, 9, 5]], [[5, 6], [7, 8, 9, 5]]),
         ([[0, 0, 5, 6], [0, 8, 9, 5]], [[5, 6], [8, 9, 5]]),
         ([[5, 6, 0, 0], [7, 0, 9, 5]], [[5, 6, 0, 0], [7, 0, 9, 5]]),
+        ([[5, 0, -1, -1], [0, 8, 9, 5]], [[5, 0], [0, 8, 9, 5]]),
         ([[5, 6, 0], [7, 9, 5]], [[5, 6, 0], [7, 9, 5]]),
     ],
-    ids=["right", "left", "zero_is_an_item", "one_zero"],
+    ids=["right", "left", "zero_is_an_item", "minus_one", "one_zero"],
 )
-def test_zeros_that_pad_lists_are_no_events(tmp_path, lists, expected):
+def test_padding_is_no_event(tmp_path, lists, expected):
     dataset = prepare(pa.table({"user": [0, 1], "items": lists}), out=tmp_path)
     assert histories_of(dataset) == dict(enumerate(expected))
     assert dataset.manifest.events + sum(dataset.manifest.dropped.values()) == sum(map(len, lists))

@@ -33,6 +33,7 @@ CLEAR = {
     "a_duration_beside_days": log(date=DAYS, dwell_time=[9, 1, 5]),
     "an_items_own_date": log(timestamp=MOMENTS, release_date=["1999-01-01", "1980-01-01", "2020-01-01"]),
     "a_rank_beside_exact_times": log(timestamp=MOMENTS, position=[3, 1, 2]),
+    "serial_days_with_a_decimal_comma": log(date=["45426,33", "45426,9", "45425"]),
     "an_empty_column": log(timestamp=["", "", ""], date=MOMENTS),
 }
 
@@ -47,6 +48,7 @@ UNCLEAR = {
     "day_and_an_unusual_time": (log(date=DAYS, clicked_at=MOMENTS), "data.time=clicked_at"),
     "two_that_disagree": (log(timestamp=MOMENTS[::-1], created_at=MOMENTS), "data.time=created_at"),
     "a_number_and_an_unusual_date": (log(time=[5, 60, 900], seen_on=MOMENTS), "data.time=seen_on"),
+    "a_date_in_parts": (log(year=[2024, 2024, 2023], month=[1, 2, 9], day=[9, 1, 5]), "[year,month,day]"),
     "day_or_month_first": (
         log(date=["03/02/2024", "03/02/2024", "02/02/2024"], time=["8:00", "21:30", "23:00"]),
         "data.time_format='%d/%m/%Y'",
@@ -59,7 +61,7 @@ def test_an_unclear_order_is_asked_about_and_the_answer_works(tmp_path, case):
     text, answer = UNCLEAR[case]
     with pytest.raises(UserError, match=re.escape(answer)):
         read(tmp_path, text)
-    assert read(tmp_path, text, answer) == IN_ORDER
+    assert read(tmp_path, text, answer if "=" in answer else f"data.time={answer}") == IN_ORDER
 
 
 def test_steps_are_asked_about_only_if_the_file_does_not_follow_them(tmp_path):
@@ -118,7 +120,8 @@ def test_dates_in_digits_are_cut_by_a_date_or_by_digits(tmp_path, cut):
 
 
 def test_zero_is_a_time_where_the_others_count_from_it(tmp_path):
-    assert read(tmp_path, log(time=[5, 900, 0])) == IN_ORDER
+    for times in ([5, 900, 0], [4 * 10**8, 9 * 10**8, 0]):
+        assert read(tmp_path, log(time=times)) == IN_ORDER
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,8 @@ def test_movielens_ratings_need_no_header(tmp_path, separator):
 def test_columns_without_a_header_are_named_by_number(tmp_path):
     text = "x,1,5,978300760\ny,1,3,978300100\n"
     assert read(tmp_path, text, "data.user=2", "data.item=1", "data.time=4") == {"1": ["y", "x"]}
+    quoted = text.replace(",5,", ',"5, or 6",')
+    assert read(tmp_path, quoted, "data.user=2", "data.item=1", "data.time=4") == {"1": ["y", "x"]}
     with pytest.raises(UserError, match="4 may be one"):
         read(tmp_path, text, "data.user=2", "data.item=1")
 
