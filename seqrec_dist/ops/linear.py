@@ -1,5 +1,7 @@
 """Matrix products. The plain twins are `F.linear` and `@`; on a CPU with AVX-512, large fp32 ones go to oneDNN."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +18,20 @@ _FEWEST_MULTIPLICATIONS = 2**20
 
 def _suits_onednn(a: Tensor, b: Tensor, fewest: int = _FEWEST_MULTIPLICATIONS) -> bool:
     return USE_ONEDNN and a.dtype is torch.float32 and eager_on_cpu(a) and a.numel() * b.shape[0] >= fewest
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Makes fp32 products round as fp32, also if the program has allowed TF32 or bf16 in their place."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    lowered = [(each, each.fp32_precision) for each in backends if each.fp32_precision not in ("none", "ieee")]
+    for backend, _ in lowered:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in lowered:
+            backend.fp32_precision = precision
 
 
 def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.ops.device import work_sizes
-from seqrec_dist.ops.linear import inner
+from seqrec_dist.ops.linear import full_precision, inner
 from seqrec_dist.ops.pointwise import count_below
 from seqrec_dist.ranking.scorer import Scorer
 
 
+@full_precision()
 def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged) -> Tensor:
     """Ranks among all items outside each query's `distinct` list of exclusions, which includes its target.
 

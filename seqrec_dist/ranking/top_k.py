@@ -9,11 +9,12 @@ from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.ops.device import work_sizes
-from seqrec_dist.ops.linear import inner
+from seqrec_dist.ops.linear import full_precision, inner
 from seqrec_dist.ops.selection import highest
 from seqrec_dist.ranking.scorer import Scorer
 
 
+@full_precision()
 def top_k(
     scorer: Scorer, queries: Tensor, k: int, seen: Ragged, allowed: NDArray[np.bool_] | None = None
 ) -> tuple[Ints, NDArray[np.float32]]:

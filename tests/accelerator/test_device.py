@@ -1,17 +1,22 @@
 """The GPU's path, against the CPU's. `pytest -m accelerator` runs all of it, on a real GPU where there is one."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 import torch.distributed as dist
 
+from seqrec_dist.core.ragged import Ragged
 from seqrec_dist.errors import Stopped
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.launch import launcher
 from seqrec_dist.models.settings import MODELS
 from seqrec_dist.objectives.settings import LOSSES
+from seqrec_dist.ranking.ranks import full_ranks
+from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.recommend import recommend
 from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
@@ -138,6 +143,30 @@ def test_the_host_never_waits_in_a_step(on_device, devices, dataset, model, loss
     assert on_device.run(1, steps_without_waiting, dataset, arguments) == [True]
     arguments += ["train.precision=fp16", "train.clip=1", "train.accumulation=2"]
     assert all(on_device.run(devices.most_workers, steps_without_waiting, dataset, arguments))
+
+
+def ranks_among_equals(group):
+    """Targets' ranks among 300 items with one key, and their best score's error, while TF32 and bf16 are allowed."""
+    generator = torch.Generator().manual_seed(0)
+    queries, key = torch.randn(256, 64, generator=generator), torch.randn(1, 64, generator=generator)
+    keys, targets = key.repeat(300, 1).to(group.device), np.arange(256)
+    scorer = SimpleNamespace(group=group, num_items=300, owned=range(300), keys=keys.__getitem__)
+    own = Ragged(targets, np.arange(257))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        ranks = full_ranks(scorer, queries.to(group.device), targets, own)
+        _, best = top_k(scorer, queries.to(group.device), 1, own)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    return set(ranks.tolist()), float(abs(best - (queries.double() @ key.double().T).numpy()).max())
+
+
+def test_ranking_stays_exact_where_the_program_allows_rougher_products(workers, on_device):
+    for pools in (workers, on_device):
+        ((ranks, error),) = pools.run(1, ranks_among_equals)
+        assert ranks == {300}
+        assert error < 1e-4
 
 
 def mistakes(group):

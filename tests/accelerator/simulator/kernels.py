@@ -16,6 +16,8 @@ _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _WAITING = {"_local_scalar_dense", "_unique2", "bincount", "equal", "masked_select", "nonzero", "unique_dim"}
 # These touch only sizes and strides, so the CPU's kernels serve any device.
 _VIEWS = {"_reshape_alias", "as_strided", "is_set_to", "set_", "unfold", "view", "view_as_complex", "view_as_real"}
+# These multiply their last two arguments, in TF32 if the program allows it.
+_PRODUCTS = {"addmm", "baddbmm", "bmm", "mm"}
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -73,6 +75,8 @@ def _kernel(name, operator, has_cuda):
 
         host_args, host_kwargs = each((args, kwargs), down)
         _check(name, args, strays, [args[place] if place < len(args) else kwargs.get(key) for place, key in written])
+        if name in _PRODUCTS and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            host_args = (*host_args[:-2], *map(_as_tf32, host_args[-2:]))
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             result = operator(*host_args, **host_kwargs)
         for x, alias in aliases if written else ():
@@ -81,6 +85,11 @@ def _kernel(name, operator, has_cuda):
         return each(result, up)
 
     return run
+
+
+def _as_tf32(x):
+    """An fp32 tensor with 10 of its 23 bits of mantissa."""
+    return (x.detach().view(torch.int32) & -(1 << 13)).view(torch.float32) if x.dtype == torch.float32 else x
 
 
 def _check(name, args, strays, outputs):
