@@ -32,14 +32,12 @@ def history_of(run: Path | str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in Path(run, "history.jsonl").read_text().splitlines()]
 
 
-def epoch(data: object, *arguments: str, epochs: int = 3, device: str = "cpu") -> dict[str, Any]:
+def epoch(data: object, *arguments: str, epochs: int = 3) -> dict[str, Any]:
     """The median `train_seconds` of some epochs, which includes reading Parquet, sampling and DeepSpeed."""
     with TemporaryDirectory() as run:
         settings = [f"data.path={data}", f"run.dir={run}", f"train.epochs={epochs}", f"eval.every_epochs={epochs}"]
         settings += ["train.refit=false"]
-        quietly(
-            train, *arguments, *settings, "eval.max_users=10", "eval.protocols=[sampled100]", f"cluster.device={device}"
-        )
+        quietly(train, *arguments, *settings, "eval.max_users=10", "eval.protocols=[sampled100]", "cluster.device=cpu")
         history = history_of(run)
     return history[0] | {"seconds": median(record["train_seconds"] for record in history)}
 
