@@ -140,3 +140,10 @@ def test_a_model_that_stored_an_id_in_two_spellings_matches_its_log_and_denies_b
     assert lists_in_python == ["2.0"]
     recommend(pd.DataFrame({"user": ["u"], "item": [1]}), run={"dir": run}, deny=[3], out=tmp_path / "out")
     assert lists(tmp_path / "out") == {"u": ["2.0"]}
+
+
+def test_a_new_logs_items_come_from_the_column_that_the_model_trained_on(tmp_path):
+    log = pd.DataFrame({"user": [1] * 4 + [2] * 4, "asin": list("abcddcba")})
+    run = seqrec_dist.fit(log, *TINY, dir=tmp_path / "run")
+    recommend(log.head(3).assign(parent_asin="d"), run={"dir": run}, out=tmp_path / "out")
+    assert lists(tmp_path / "out") == {1: ["d"]}

@@ -96,15 +96,19 @@ class FinishedRun:
                 yield unsplit_dataset(prepared, 1, data.path, scratch, say)
             else:
                 data = replace(data, split="none", cut=None, min_events=1) if whole else data
-                yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say)
+                known_item = own.manifest.columns["item"] if (own := self._own_dataset()) else None
+                yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say, known_item)
+
+    def _own_dataset(self) -> Dataset | None:
+        identity = RunIdentity.read(self.folder)
+        return stored_dataset(self.folder, identity.dataset) if identity else None
 
     def _prepared(self) -> Dataset | None:
         """The dataset to read, unless a raw log was asked for."""
         if self.other_data:
             path = self.settings.data.path
             return Dataset.open(Location.parse(str(path))) if self.table is None and is_prepared(path) else None
-        identity = RunIdentity.read(self.folder)
-        if dataset := identity and stored_dataset(self.folder, identity.dataset):
+        if dataset := self._own_dataset():
             return dataset
         raise UserError(
             f"The dataset that {self.folder.root} was trained on is gone, or was prepared anew. "

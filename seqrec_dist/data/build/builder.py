@@ -58,10 +58,14 @@ class _Log:
     read: Callable[[sql.Database, Path], Events]
 
 
-def prepare_log(source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
-    """Writes the dataset to `out`, unless it is already there."""
+def prepare_log(
+    source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say, known_item: str | None = None
+) -> Dataset:
+    """Writes the dataset to `out`, unless it is already there. `known_item` is as for `read_events`."""
     ties = source.ties if settings.ties == "auto" else settings.ties
-    log = _Log(source.name, source.digest, ties, lambda db, scratch: read_events(db, source, settings, scratch))
+    log = _Log(
+        source.name, source.digest, ties, lambda db, scratch: read_events(db, source, settings, scratch, known_item)
+    )
     return _prepare(log, settings, out, run_tasks, say)
 
 

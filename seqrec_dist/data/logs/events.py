@@ -1,6 +1,6 @@
 """Reads a raw log once, into clean events: `user`, `item`, `time` and their place in the file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqrec_dist.data.logs import sql, times
@@ -45,13 +45,19 @@ class _Reading:
     filtered: set[str]
 
 
-def read_events(db: sql.Database, source: Source, settings: DataSettings, scratch: Path) -> Events:
+def read_events(
+    db: sql.Database, source: Source, settings: DataSettings, scratch: Path, known_item: str | None = None
+) -> Events:
+    """`known_item` is the item column of a model's own log. It is the default if this log has it too."""
     row_filter = Filter(settings.filter) if settings.filter else None
     root, files = unpack(*source.on_disk(scratch), scratch / "log", settings)
     file = scratch / "events.parquet"
-    reading = in_any_quoting(
-        db, source.name, root, files, settings, lambda rows: _copy_rows(db, source, rows, settings, row_filter, file)
-    )
+
+    def copy(rows: Rows) -> _Reading:
+        known = known_item if known_item and known_item in sql.kinds_of(db, rows.query) else None
+        return _copy_rows(db, source, rows, replace(settings, item=settings.item or known), row_filter, file)
+
+    reading = in_any_quoting(db, source.name, root, files, settings, copy)
     with sql.reading(source.name):
         return _complete_events(db, source.name, reading, f"read_parquet({sql.paths([file])})")
 

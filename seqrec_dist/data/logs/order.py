@@ -13,7 +13,9 @@ _TIME_LIKE = re.compile(
     r"time|(?<!candi)date|stamp|epoch|when|created|clock|hour|[\W_]at$|(^|[\W_])(ts|dt|day|t)($|[\W_])", re.IGNORECASE
 )
 _STEP_LIKE = re.compile(r"(^|[\W_])(position|pos|step|seq|sequence|order|offset)([\W_]?(no|num|number))?$", re.I)
-_DURATION = re.compile(r"duration|dwell|watch_?time|play_?time|read_?time|run_?time|stay|spent|elapsed", re.IGNORECASE)
+_DURATION = re.compile(
+    r"duration|dwell|watch_?time|play_?time|read_?time|run_?time|stay|spent|elapsed|hours", re.IGNORECASE
+)
 # What a date, or a Unix time in seconds or finer, looks like.
 _DATED = r"\d{4}[-/.]\d\d?[-/.]\d\d?.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}([ T,].*)?|1\d{9}(\d{3}){0,3}(\.\d+)?|9\d{8}"
 _PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "second")
@@ -24,7 +26,7 @@ _MOST_SWAPPED = 0.01
 
 @dataclass(frozen=True)
 class _Candidate:
-    """A column of the sample. `value` is SQL for its nanoseconds, and `distinct` counts them."""
+    """A column of the sample. `value` is SQL for its nanoseconds, and `distinct` counts those of each user."""
 
     name: str
     value: str
@@ -57,6 +59,12 @@ def choose_order(db: sql.Database, log: str, rows: str, user: str, item: str, se
     return chooser.choose() if columns is None else chooser.with_its_date(columns[0])
 
 
+def _is_attribute(name: str) -> bool:
+    """Whether a nested field, such as `product.created_at`, describes the user or the item and not the event."""
+    record = name.removesuffix(leaf(name)).rstrip(".")
+    return bool(record and (usual("user", [record]) or usual("item", [record])))
+
+
 class _Chooser:
     """Compares the columns that may hold times, on the log's first rows. `kinds` has the types of those to consider."""
 
@@ -69,7 +77,7 @@ class _Chooser:
         self._user = sql.name(user)
         self._kinds = kinds
         self._pattern = pattern
-        self._usual = [name for tier in usual("time", list(kinds)) for name in tier]
+        self._usual = [name for tier in usual("time", list(kinds)) for name in tier if not _is_attribute(name)]
         self._steps = [name for name in kinds if _STEP_LIKE.search(name)]
         checks = [f"bool_and({sql.name(name)}::VARCHAR SIMILAR TO {sql.text(_DATED)})" for name in kinds]
         verdicts = sql.one_row(db, f"SELECT {', '.join([*checks, 'count(*)'])} FROM (FROM {rows} LIMIT 100)")
@@ -176,7 +184,8 @@ class _Chooser:
             column = self._column(self._rows, name)
         scale = times.find_scale(self._db, column, f"SELECT {column.number} AS n FROM sample")
         value = f"({scale.of(column.number)})"
-        query = f"SELECT count(DISTINCT {value}), count(DISTINCT {value} % {times.DAY}) FROM sample"
+        pairs = f"count(DISTINCT ({self._user}, {value})) FILTER ({value} IS NOT NULL)"
+        query = f"SELECT {pairs}, count(DISTINCT {value} % {times.DAY}) FROM sample"
         distinct, times_of_day = sql.one_row(self._db, query)
         kind = "date" if scale.dated else column.kind
         return _Candidate(name, value, kind, distinct, scale.dated and times_of_day == 1) if distinct else None

@@ -34,13 +34,15 @@ CLEAR = {
     "an_items_own_date": log(timestamp=MOMENTS, release_date=["1999-01-01", "1980-01-01", "2020-01-01"]),
     "a_rank_beside_exact_times": log(timestamp=MOMENTS, position=[3, 1, 2]),
     "serial_days_with_a_decimal_comma": log(date=["45426,33", "45426,9", "45425"]),
+    "a_users_own_date": log(date=["2024-05-14", "2024-05-15", "2024-05-13"], created_at=[MOMENTS[0]] * 3)
+    + "".join(f"v{n};x;2024-05-14;2020-01-01 10:0{n}\n" for n in range(5)),
     "an_empty_column": log(timestamp=["", "", ""], date=MOMENTS),
 }
 
 
 @pytest.mark.parametrize("case", CLEAR)
 def test_a_clear_order_is_found_by_content(tmp_path, case):
-    assert read(tmp_path, CLEAR[case]) == IN_ORDER
+    assert read(tmp_path, CLEAR[case])["u"] == IN_ORDER["u"]
 
 
 UNCLEAR = {
@@ -68,6 +70,11 @@ def test_steps_are_asked_about_only_if_the_file_does_not_follow_them(tmp_path):
     assert read(tmp_path, log(step=[1, 2, 3])) == {"u": ["b", "c", "a"]}
     with pytest.raises(UserError, match="step may be one"):
         read(tmp_path, log(step=[2, 3, 1]))
+
+
+def test_a_products_own_date_is_not_taken_for_the_events(tmp_path):
+    with pytest.raises(UserError, match=r"product\.created_at may be one"):
+        read(tmp_path, '{"user": "u", "product": {"id": 1, "created_at": "2020-01-01"}}')
 
 
 def test_a_named_column_is_taken_but_a_clock_keeps_its_date(tmp_path):
