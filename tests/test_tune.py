@@ -54,7 +54,8 @@ def test_a_bad_space_is_refused_before_any_work(tmp_path, argument, cause):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("interrupt", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_search_resumes_stops_poor_trials_and_ends_in_the_best_recipe(trained, tmp_path, interrupt):
     arguments = [
         f"data.path={trained / 'log.csv'}",

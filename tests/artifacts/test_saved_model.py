@@ -113,6 +113,7 @@ def test_weights_with_one_wrong_bit_are_refused_and_the_advice_brings_them_back(
     assert_same_run(run, trained / "sasrec")
 
 
+@pytest.mark.slow
 def test_files_of_another_number_of_workers_do_not_stay_beside_the_model(workers, small_log, tmp_path):
     workers.train(2, tmp_path, f"data.path={small_log}", *UNSPLIT)
     workers.train(3, tmp_path, "train.epochs=3")
