@@ -1,14 +1,15 @@
 """S3 and Google Cloud Storage on loopback, each behind a proxy that can be told to fail.
 
-The servers are threads of the tests' process. Arrow keeps the GIL while it opens a seekable stream on GCS, so only
-another process can read Parquet from there.
+The proxies are threads of the tests' process. Arrow keeps the GIL while it opens a seekable stream on GCS, so that
+process would wait for itself if it read Parquet through one. The GCS emulator has a process of its own for that reason.
 """
 
 import http.client
 import logging
+import multiprocessing
 import threading
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import gcp_storage_emulator.server
 import pyarrow.fs as pafs
@@ -37,14 +38,14 @@ class Server:
         self.proxy = make_server("127.0.0.1", 0, Request.application(self._answer), threaded=True)
         self.port = self.proxy.port
 
-    def new_bucket(self):
+    def new_bucket(self, proxied=True):
         name = uuid.uuid4().hex
         options = {"endpoint_override": f"127.0.0.1:{self._emulator_port}", "scheme": "http"}
         if self.scheme == "s3":
             pafs.S3FileSystem(**options, region="us-east-1", allow_bucket_creation=True).create_dir(name)
         else:
             pafs.GcsFileSystem(**options, anonymous=True, project_id="tests").create_dir(name)
-        return Location.parse(uri_of(self.scheme, name, self.port))
+        return Location.parse(uri_of(self.scheme, name, self.port if proxied else self._emulator_port))
 
     @contextmanager
     def failing(self, fault):
@@ -69,6 +70,15 @@ class Server:
             return Response([answer.read()], answer.status, headers)
 
 
+def _emulate_gcs(pipe):
+    emulator = gcp_storage_emulator.server.create_server("127.0.0.1", 0, in_memory=True)
+    emulator.start()
+    pipe.send(emulator._api._httpd.server_port)  # it has no public way to tell which port it got
+    with suppress(EOFError):
+        pipe.recv()
+    emulator.stop()
+
+
 @contextmanager
 def serve(scheme):
     """Runs moto for `s3`, or the GCS emulator for `gs`."""
@@ -76,15 +86,16 @@ def serve(scheme):
     if scheme == "s3":
         emulator = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
         emulator.start()
-        port = emulator.get_host_and_port()[1]
+        port, stop = emulator.get_host_and_port()[1], emulator.stop
     else:
-        emulator = gcp_storage_emulator.server.create_server("127.0.0.1", 0, in_memory=True)
-        emulator.start()
-        port = emulator._api._httpd.server_port  # it has no public way to tell which port it got
+        ours, theirs = multiprocessing.Pipe()
+        multiprocessing.get_context("spawn").Process(target=_emulate_gcs, args=(theirs,), daemon=True).start()
+        theirs.close()
+        port, stop = ours.recv(), ours.close
     server = Server(scheme, port)
     threading.Thread(target=server.proxy.serve_forever, args=(0.02,), daemon=True).start()
     try:
         yield server
     finally:
         server.proxy.shutdown()
-        emulator.stop()
+        stop()

@@ -57,7 +57,8 @@ def outage(server):
     assert bucket.files() == [bucket / name for name in ("listed/a/file", "read", "written")]
 
 
-def test_a_run_with_its_data_in_a_store_resumes_on_more_workers(workers, bucket, small_log, tmp_path):
+def test_a_run_with_its_data_in_a_store_resumes_on_more_workers(workers, server, small_log, tmp_path):
+    bucket = server.new_bucket(proxied=False)
     arguments = [*TINY, *LIKE_SGD, "train.zero_stage=2", "checkpoint.every_steps=2", "checkpoint.keep=2"]
     workers.train(1, tmp_path, f"data.path={small_log}", *arguments)
     Location.parse(small_log).copy_to(bucket / "logs/day 1.csv")
