@@ -6,7 +6,7 @@ FROM python:3.11-slim-bookworm
 # KubeRay's probes use wget, and Ray's cluster launcher uses rsync and ssh.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends libgomp1 openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/seqrec_dist

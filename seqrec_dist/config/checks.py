@@ -72,9 +72,11 @@ def unread_keys(settings: Settings) -> Iterator[tuple[str, str]]:
     yield from ((key, f"model.name={model.name}") for key in by_model)
 
     by_loss = ["loss.negatives", "loss.sampling"] if loss.whole_catalog else []
-    by_loss += [] if loss.name == "sampled_softmax" else ["loss.logq"]
+    by_loss += [] if loss.name == "sampled_softmax" else ["loss.logq", "loss.hard_negatives"]
     by_loss += [] if loss.name == "gbce" else ["loss.calibration"]
     yield from ((key, f"loss.name={loss.name}") for key in by_loss)
+    if loss.name == "sampled_softmax" and (loss.sampling == "per_position" or settings.train.compile):
+        yield "loss.hard_negatives", "train.compile=true" if settings.train.compile else "loss.sampling=per_position"
 
 
 def refuse_ignored(given: Given, variants: Sequence[Settings]) -> None:

@@ -1,6 +1,5 @@
 """The score of every model whose items are points: a dot product, or a cosine with a temperature and a bias."""
 
-import torch
 from torch import Tensor
 
 from seqrec_dist.models.model import Model
@@ -18,23 +17,15 @@ class DotProductModel(Model):
     """
 
     def queries(self, states: Tensor) -> Tensor:
-        if not self.settings.temperature:
-            return states
-        directions = self._directions(states, length=1 / self.settings.temperature)
-        return torch.cat([directions, torch.ones_like(states[:, -1:])], 1) if self._biased else directions
+        temperature = self.settings.temperature
+        return self._directions(states, 1 / temperature, bias_scale=0, bias_offset=1) if temperature else states
 
     def keys(self, rows: Tensor) -> Tensor:
         embeddings = self.candidate_embeddings(rows)
-        if not self.settings.temperature:
-            return embeddings
-        if not self._biased:
-            return self._directions(embeddings)
-        bias = embeddings[:, -1:] * _BIAS_SCALE
-        return torch.cat([self._directions(embeddings), bias], 1)
+        return self._directions(embeddings, bias_scale=_BIAS_SCALE) if self.settings.temperature else embeddings
 
     def similarity_queries(self, rows: Tensor) -> Tensor:
-        directions = self._directions(self.candidate_embeddings(rows))
-        return torch.cat([directions, torch.zeros_like(rows[:, -1:])], 1) if self._biased else directions
+        return self._directions(self.candidate_embeddings(rows))
 
     def similarity_keys(self, rows: Tensor) -> Tensor:
         return self.similarity_queries(rows) if self.has_similarity_keys else self.keys(rows)
@@ -43,10 +34,7 @@ class DotProductModel(Model):
     def has_similarity_keys(self) -> bool:
         return not self.settings.temperature
 
-    @property
-    def _biased(self) -> bool:
-        return self.settings.item_bias and self.settings.temperature > 0
-
-    def _directions(self, vectors: Tensor, length: float = 1.0) -> Tensor:
-        """The vectors at this length, without the entry that holds the bias."""
-        return normalize(vectors[:, :-1] if self._biased else vectors, length)
+    def _directions(self, vectors: Tensor, length: float = 1, bias_scale: float = 0, bias_offset: float = 0) -> Tensor:
+        """The vectors at this length. An entry that holds a bias stays out of that, and is scaled and offset."""
+        biased = self.settings.item_bias and self.settings.temperature > 0
+        return normalize(vectors, length, (bias_scale, bias_offset) if biased else None)

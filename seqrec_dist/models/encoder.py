@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.settings import ModelSettings
+from seqrec_dist.ops.attention import softmax_tiling
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
+from seqrec_dist.ops.rows import take_rows
 from seqrec_dist.ops.tiling import RecordingTiling, Tiling
 
 
@@ -35,7 +37,7 @@ class Encoder(nn.Module, ABC):
         """`Dropout(√dim · embedding + position)` for each slot: [slots, table_width] -> [slots, width]."""
         x = rows if rows.shape[1] == self.width else rows[:, : self.width]
         if self.positions:
-            return self.dropout(self.positions.weight.index_select(0, packing.positions).add(x, alpha=self.scale))
+            return self.dropout(take_rows(self.positions.weight, packing.positions).add(x, alpha=self.scale))
         return self.dropout(x * self.scale)
 
     @abstractmethod
@@ -74,6 +76,10 @@ class BlockEncoder(Encoder):
             x = block(x, self.relate(recording, packing))
         return recording.weights
 
+    def tiling(self, packing: Packing) -> Tiling:
+        """The tiling in which every slot is a query."""
+        return softmax_tiling(packing, self.heads)
+
     def relate(self, tiling: Tiling, packing: Packing) -> Tiling:
         """The tiling, with whatever the blocks need to know about each pair of events."""
         return tiling
@@ -82,4 +88,4 @@ class BlockEncoder(Encoder):
         """A tiling for each block. Only the last can leave out the slots that nobody asked for."""
         last = [self.relate(Tiling.at(packing, self.heads, at), packing)] if at is not None and self.blocks else []
         whole = len(self.blocks) - len(last)
-        return [self.relate(Tiling.of(packing, self.heads), packing)] * whole + last if whole else last
+        return [self.tiling(packing)] * whole + last if whole else last

@@ -62,6 +62,9 @@ class HSTUBlock(nn.Module):
 
 
 class HSTUEncoder(BlockEncoder):
+    def tiling(self, packing: Packing) -> Tiling:
+        return self.relate(Tiling.of(packing, self.heads), packing)
+
     def relate(self, tiling: Tiling, packing: Packing) -> Tiling:
         return tiling.with_relations(partial(_bias_index, packing))
 

@@ -55,3 +55,8 @@ class ModelSettings:
     @property
     def reads_times(self) -> bool:
         return self.name == "hstu"
+
+    @property
+    def attends_in_tiles(self) -> bool:
+        """Whether attention needs the sequences in short rows even where the fused kernel runs."""
+        return self.name == "hstu"

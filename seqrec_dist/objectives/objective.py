@@ -1,6 +1,7 @@
 """A model and a loss as one module: from fetched rows to the summed loss."""
 
 import pkgutil
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,7 +15,9 @@ from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.settings import CUSTOM_LOSS, LOSSES, LossSettings
 from seqrec_dist.ops.compiling import compiled
 from seqrec_dist.ops.device import mixed_precision, work_sizes
+from seqrec_dist.ops.hard_negatives import Candidates, draw_hard_negatives
 from seqrec_dist.ops.linear import inner, outer_sum
+from seqrec_dist.ops.rows import take_rows
 from seqrec_dist.tables.routes import shard_rows
 
 # Each chunk reads all keys and adds to their gradients, so it takes this many targets, up to a limit on its scores.
@@ -38,11 +41,11 @@ class Objective(nn.Module):
         slots = len(batch.weights)
         if not len(rows):  # a worker without targets still has a spare slot
             rows = F.pad(rows, (0, 0, 0, 1))
+        if batch.windows is not None:
+            return self._on_hard_negatives(rows, batch)
         # One lookup has one gradient, where three would each fill a table with zeros.
-        inputs, candidates = rows.index_select(0, batch.lookups).split([slots, len(batch.lookups) - slots])
-        with mixed_precision(rows.device, self.dtype):
-            queries = self.model(inputs, batch.packing)
-        keys = self.model.keys(candidates)
+        inputs, candidates = take_rows(rows, batch.lookups).split([slots, len(batch.lookups) - slots])
+        queries, keys = self._queries(inputs, batch), self.model.keys(candidates)
         if shard is None and batch.log_q_correction is None:
             return self._per_position(queries, keys.view(-1, slots, keys.shape[1]), batch)
         positives, negatives = keys.split([slots, len(keys) - slots])
@@ -63,6 +66,10 @@ class Objective(nn.Module):
             return graph(F.pad(rows, (0, 0, 0, -len(rows) % len(batch.lookups))), batch)
 
         self.forward = forward  # type: ignore[method-assign]
+
+    def _queries(self, inputs: Tensor, batch: MicroBatch) -> Tensor:
+        with mixed_precision(inputs.device, self.dtype):
+            return self.model(inputs, batch.packing)
 
     def _per_position(self, queries: Tensor, keys: Tensor, batch: MicroBatch) -> Tensor:
         """The summed loss where each target has its own negatives. keys: [1 + negatives, slots, width]."""
@@ -88,6 +95,22 @@ class Objective(nn.Module):
         )
         gradients = [group.sum(by_query)[mine], by_positive[mine], by_key[: len(keys)]]
         return _WithGradients.apply(losses[mine].sum(), gradients, queries, positive, keys)
+
+    def _on_hard_negatives(self, rows: Tensor, batch: MicroBatch) -> Tensor:
+        """The summed loss where each target meets only a few of the shared negatives, drawn by their scores."""
+        assert batch.log_q_correction is not None
+        assert batch.windows is not None
+        slots = len(batch.weights)
+        inputs, positives, negatives = batch.lookups.tensor_split([slots, 2 * slots])
+        queries, keys = self._queries(take_rows(rows, inputs), batch), self.model.keys(rows)
+        among = Candidates(positives, negatives, batch.log_q_correction, batch.hits[:, 0].contiguous(), batch.windows)
+        with torch.no_grad():
+            wanted, coarse = self.loss.settings.hard_negatives, not self.model.fp32_scores
+            drawn = draw_hard_negatives(queries, keys, among, wanted, coarse)
+            found = self.loss(drawn.scores[:, 0], drawn.scores[:, 1:].clamp(min=HIDDEN))
+            by_score = torch.column_stack([found.by_positive, found.by_negative.mul_(found.factor.unsqueeze(1))])
+            gradients = drawn.gradients(by_score.mul_(batch.weights.unsqueeze(1)), queries, keys)
+        return _WithGradients.apply(found.loss @ batch.weights.sign(), gradients, queries, keys)
 
     @torch.no_grad()
     def _in_chunks(
@@ -129,7 +152,7 @@ class _WithGradients(torch.autograd.Function):
     """Attaches a value to the graph, given its gradient by each of the tensors that it came from."""
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *sources: Tensor) -> Tensor:
+    def forward(ctx: Any, value: Tensor, gradients: Sequence[Tensor], *sources: Tensor) -> Tensor:
         ctx.save_for_backward(*gradients)
         return value.clone()
 

@@ -36,6 +36,14 @@ class LossSettings:
         choices=("auto", "per_position", "shared", "popularity", "in_batch", "mixed"),
         by_log=True,
     )
+    hard_negatives: int = option(
+        0,
+        "With sampled_softmax on a CPU, a target trains on about this many of the shared negatives, drawn by their "
+        "scores. That estimates the same loss with far less work. 0 takes all, as a GPU always does.",
+        at_least=0,
+        by_log=True,
+        before=0,
+    )
     logq: bool = option(True, "Whether sampled_softmax corrects a shared negative's score for its chance to be drawn.")
     calibration: float = option(0.75, "gbce's t: 0 is bce, and 1 gives calibrated probabilities.", at_least=0)
     l2: float = option(0.0, "L2 penalty on the table: a touched row's gradient gains l2 times the row.", at_least=0)

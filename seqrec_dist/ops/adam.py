@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from seqrec_dist.ops.rows import Follower, changing_rows
+
 
 @dataclass(frozen=True)
 class StepDecision:
@@ -53,6 +55,34 @@ def fused_adam(
         grad_scale=decision.divisor if decision else None,
         found_inf=decision.overflow if decision else None,
     )
+
+
+def adam_on_rows(
+    tables: list[Tensor],
+    index: Tensor | None,
+    gradients: Tensor,
+    steps: Tensor,
+    lr: float,
+    betas: tuple[float, float],
+    eps: float,
+    decision: StepDecision | None,
+    l2: float,
+    follower: Follower | None,
+) -> None:
+    """`fused_adam` on these distinct rows, or all, of the weights and their two moments. A CPU copies none of them."""
+    gradients = gradients.contiguous()
+    if not gradients.is_cpu:
+        with changing_rows(tables, index, follower) as (weights, exp_avg, exp_avg_sq):
+            fused_adam([weights], [gradients], [exp_avg], [exp_avg_sq], steps, lr, betas, eps, decision, l2=l2)
+    elif not (decision and decision.overflow):
+        from seqrec_dist.ops.kernels.rows import adam
+
+        first, second = (1 - beta ** float(steps) for beta in betas)
+        divisor = float(decision.divisor) if decision else 1
+        numbers = (lr / first, *betas, second**-0.5, eps, l2, 1 / divisor, follower.factor if follower else 0)
+        rows = torch.arange(len(gradients)) if index is None else index
+        tensors = (*tables, follower.table if follower else gradients[:0], rows, gradients)
+        adam(*(tensor.numpy() for tensor in tensors), tuple(map(float, numbers)))
 
 
 def lerp_all_(tensors: list[Tensor], ends: list[Tensor], weight: float) -> None:

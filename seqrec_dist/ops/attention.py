@@ -1,24 +1,55 @@
 """Causal softmax attention within each packed sequence.
 
-The plain twin is PyTorch's own attention on each tile. Training on a CPU takes one function with its own gradient.
+The plain twin is PyTorch's own attention on each tile. On a CPU a fused kernel takes its place, and needs no tiles.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.ops.device import eager_on_cpu
 from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import Packing
 from seqrec_dist.ops.tiling import Tile, Tiling
+
+# The kernel's threads take pieces of about this many slots.
+_PIECE = 128
+# Outside training, fewer slots than this do not repay loading the kernel.
+_FEWEST_SLOTS = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sequences(Tiling):
+    """In place of tiles, the kernel's view of a packing."""
+
+    earlier: NDArray[np.float32]
+    pieces: Ints
+
+
+def softmax_tiling(packing: Packing, heads: int) -> Tiling:
+    """A tiling for `softmax_attention` alone, in which every slot is a query."""
+    if not eager_on_cpu(packing.starts) or (not torch.is_grad_enabled() and len(packing.starts) < _FEWEST_SLOTS):
+        return Tiling.of(packing, heads)
+    starts, earlier = packing.starts.numpy(), np.zeros(len(packing.starts), np.int64)
+    for first, rows, length in packing.buckets:
+        here = slice(first, first + rows * length)
+        earlier[here] = (np.arange(length) - starts[here].reshape(rows, length)).ravel()
+    cuts = np.arange(0, len(earlier), _PIECE)
+    pieces = np.append(cuts - earlier[cuts], len(earlier))
+    return _Sequences([], heads, earlier=earlier[None].astype(np.float32), pieces=pieces)
 
 
 def softmax_attention(qkv: Tensor, tiling: Tiling, dropout: Dropout) -> Tensor:
     """`softmax(QKᵀ / √width) V` for each head, with dropout on the weights: [slots, 3 * dim] -> [queries, dim]."""
-    if eager_on_cpu(qkv) and type(tiling) is Tiling and tiling.slots is None:
-        return _CpuAttention.apply(qkv, tiling, dropout)
+    if isinstance(tiling, _Sequences):
+        return _FusedAttention.apply(qkv.float().contiguous(), tiling, dropout)
     return tiling.attend(qkv, partial(plain_attention, rate=dropout.rate if dropout.active else 0.0))
 
 
@@ -30,63 +61,25 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor, tile: Tile, rate: float = 0
     return F.scaled_dot_product_attention(q, k, v, tile.mask.to(q.dtype), rate, scale=scale)[..., :width]
 
 
-class _CpuAttention(torch.autograd.Function):
-    """PyTorch's fused CPU kernel has no dropout, and autograd over many small tiles takes longer than their work."""
-
+class _FusedAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, tiling: Tiling, dropout: Dropout) -> Tensor:
-        heads, dim, qkv = tiling.heads, qkv.shape[1] // 3, qkv.contiguous()
-        ctx.tiling, ctx.scale, ctx.kept = tiling, (dim // heads) ** -0.5, []
-        attended = qkv.new_zeros(len(qkv), dim)
-        for tile in tiling.tiles:
-            q, k, v = (_batched(view) for view in _qkv_views(qkv, tile, heads))
-            mask = tile.mask.squeeze(1) if heads == 1 else tile.mask.expand(-1, heads, -1, -1).flatten(0, 1)
-            weights = torch.baddbmm(mask, q, k.mT, alpha=ctx.scale).softmax(2)
-            kept = dropout.mask(weights) if dropout.active else None
-            view = _view(attended, tile, tile.columns, heads, dim)
-            view.copy_(_like(torch.bmm(_times(weights, kept), v), view))
-            if ctx.needs_input_grad[0]:
-                ctx.kept.append((q, k, v, weights, kept))
+    def forward(ctx: Any, qkv: Tensor, sequences: _Sequences, dropout: Dropout) -> Tensor:
+        from seqrec_dist.ops.kernels.attention import WINDOWS, attend
+        from seqrec_dist.ops.kernels.vectors import LANES
+
+        factors = WINDOWS + LANES * int(np.diff(sequences.pieces).max()) if dropout.active else 0
+        kept = dropout.mask(qkv.new_empty(1, factors)) if factors else qkv.new_empty(1, 0)
+        ctx.save_for_backward(qkv)
+        ctx.arguments = (sequences.earlier, sequences.pieces, sequences.heads, kept.numpy())
+        attended = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
+        attend(qkv.detach().numpy(), *ctx.arguments, attended.numpy())
         return attended
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        heads, dim, gradient = ctx.tiling.heads, gradient.shape[1], gradient.contiguous()
-        total = gradient.new_zeros(len(gradient), 3 * dim)
-        for tile, (q, k, v, weights, kept) in zip(ctx.tiling.tiles, ctx.kept, strict=True):
-            by_output = _batched(_view(gradient, tile, tile.columns, heads, dim))
-            by_weight = torch.bmm(by_output, v.mT)
-            by_score = torch._softmax_backward_data(
-                by_weight if kept is None else by_weight.mul_(kept), weights, 2, weights.dtype
-            )
-            by_q, by_k, by_v = _qkv_views(total, tile, heads)
-            by_q.add_(_like(torch.bmm(by_score, k), by_q), alpha=ctx.scale)
-            by_k.add_(_like(torch.bmm(by_score.mT, q), by_k), alpha=ctx.scale)
-            by_v.add_(_like(torch.bmm(_times(weights, kept).mT, by_output), by_v))
-        return total, None, None
+        from seqrec_dist.ops.kernels.attention import attend_backward
 
-
-def _view(x: Tensor, tile: Tile, columns: Any, heads: int, dim: int, part: int = 0) -> Tensor:
-    """Of a contiguous [slots, parts * dim], one part's [rows, heads, columns, head_width], without 1 for one head."""
-    (first, rows, length), line = tile.bucket, x.shape[1]
-    count, offset = columns.stop - columns.start, x.storage_offset() + (first + columns.start) * line + part * dim
-    if heads == 1:
-        return x.as_strided((rows, count, dim), (length * line, line, 1), offset)
-    return x.as_strided((rows, heads, count, dim // heads), (length * line, dim // heads, line, 1), offset)
-
-
-def _qkv_views(qkv: Tensor, tile: Tile, heads: int) -> list[Tensor]:
-    keys, dim = slice(0, tile.keys), qkv.shape[1] // 3
-    return [_view(qkv, tile, columns, heads, dim, part) for part, columns in enumerate((tile.columns, keys, keys))]
-
-
-def _times(weights: Tensor, kept: Tensor | None) -> Tensor:
-    return weights if kept is None else weights * kept
-
-
-def _batched(view: Tensor) -> Tensor:
-    return view if view.dim() == 3 else view.flatten(0, 1)
-
-
-def _like(batched: Tensor, view: Tensor) -> Tensor:
-    return batched if view.dim() == 3 else batched.view(view.shape)
+        (qkv,) = ctx.saved_tensors
+        by_qkv = torch.empty_like(qkv)
+        attend_backward(qkv.detach().numpy(), *ctx.arguments, gradient.contiguous().numpy(), by_qkv.numpy())
+        return by_qkv, None, None

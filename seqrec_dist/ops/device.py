@@ -27,15 +27,15 @@ class WorkSizes:
     loss_scores: int
     # The events in one pass of the encoder, when ranking.
     encoded_events: int
-    # Queries and items in a tile of scores, for ranks and for top-K.
-    rank_tile: tuple[int, int]
-    top_k_tile: tuple[int, int]
+    # The items whose keys are ranked at a time, and the queries in a tile of their scores.
+    ranked_items: int
+    ranked_queries: int
     # Pairs of a query and an item that are scored one by one.
     pairs: int
 
 
-CPU_SIZES = WorkSizes(False, 2**19, 2**12, (512, 512), (128, 32768), 2**11)
-GPU_SIZES = WorkSizes(True, 2**27, 2**17, (4096, 32768), (2048, 131072), 2**20)
+CPU_SIZES = WorkSizes(False, 2**19, 2**12, 32768, 128, 2**11)
+GPU_SIZES = WorkSizes(True, 2**27, 2**17, 65536, 2048, 2**20)
 
 
 def work_sizes(device: torch.device) -> WorkSizes:
@@ -89,6 +89,11 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
 def has_idle_host(device: torch.device) -> bool:
     """Whether a second thread can work beside a step. On one or two CPU threads they would only slow each other."""
     return device.type != "cpu" or torch.get_num_threads() > 2
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Whether the fused loops of `ops.kernels` run on this device."""
+    return device.type == "cpu"
 
 
 def eager_on_cpu(x: Tensor) -> bool:

@@ -2,20 +2,24 @@
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec_dist.core.ragged import Ints, Ragged, ranges
+from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
 from seqrec_dist.ops.device import Tensors
 from seqrec_dist.ops.padding import Padding
 
 # Attention over shorter rows is no cheaper on a CPU.
 _SHORTEST_ROW = 16
 _WORTH_A_BUCKET = 48
+
+# fitted: short sequences get short rows, for the least work in tiles. uniform: rows of one length, for a GPU's few
+# kernels and shapes. line: one row, in which no slot is spare but those that round the size up.
+Shape = Literal["fitted", "uniform", "line"]
 
 
 class Bucket(NamedTuple):
@@ -65,15 +69,17 @@ class Layout:
         return torch.from_numpy(spread)
 
 
-def pack(sequences: Ragged, max_len: int, uniform: bool = False, padded: bool = False) -> Layout:
+def pack(sequences: Ragged, max_len: int, shape: Shape = "fitted", padded: bool = False) -> Layout:
     """Lays out sequences that each have 1 to `max_len` events. No sequences give one spare slot.
 
-    A CPU does least work when short sequences have short rows. A GPU wants them `uniform`: few kernels and shapes.
     With `padded`, the packing also has its padding.
     """
-    lengths = sequences.lengths
+    lengths, uniform = sequences.lengths, shape == "uniform"
     longest = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=1 if uniform else 3))
-    first_slots, buckets = _best_fit(lengths, longest, longest if uniform else _SHORTEST_ROW)
+    if shape == "line":
+        first_slots, buckets = offsets_of(lengths)[:-1], [Bucket(0, 1, max(int(lengths.sum()), 1))]
+    else:
+        first_slots, buckets = _best_fit(lengths, longest, longest if uniform else _SHORTEST_ROW)
     if uniform:
         buckets = [Bucket(0, _round_up(buckets[0].rows, significant_bits=4), longest)]
     size = buckets[-1].stop if uniform else _round_up(buckets[-1].stop, significant_bits=5)

@@ -32,11 +32,35 @@ def elu(x: Tensor) -> Tensor:
     return _Elu.apply(x.contiguous()) if eager_on_cpu(x) and x.dtype == torch.float32 else F.elu(x)
 
 
-def normalize(vectors: Tensor, length: float = 1.0) -> Tensor:
-    """`F.normalize(vectors) * length`. Its gradient takes half the time, since it divides no matrix."""
-    return vectors * ((vectors * vectors).sum(1, keepdim=True).clamp(min=1e-24).rsqrt() * length)
+def normalize(vectors: Tensor, length: float = 1.0, last: tuple[float, float] | None = None) -> Tensor:
+    """`F.normalize(vectors) * length`. With `last=(a, b)` that leaves out the last entry `x`, which becomes `a x + b`.
+
+    Training on a CPU takes one pass each way.
+    """
+    if eager_on_cpu(vectors) and vectors.requires_grad:
+        return _Normalize.apply(vectors.contiguous(), length, last)
+    x = vectors[:, :-1] if last else vectors
+    directions = x * ((x * x).sum(1, keepdim=True).clamp(min=1e-24).rsqrt() * length)
+    return torch.cat([directions, vectors[:, -1:] * last[0] + last[1]], 1) if last else directions
 
 
-def count_below(scores: Tensor, bounds: Tensor, overwrite: bool = False) -> Tensor:
-    """`(scores < bounds).sum(1)`, as floats, which add several times as fast as booleans."""
-    return torch.lt(scores, bounds, out=scores if overwrite else torch.empty_like(scores)).sum(1)
+class _Normalize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, length: float, last: tuple[float, float] | None) -> Tensor:
+        ctx.save_for_backward(vectors)
+        ctx.length, ctx.last = length, last
+        return _normalized(vectors, length, vectors[:0], last)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        last = ctx.last and (ctx.last[0], 0)
+        return _normalized(ctx.saved_tensors[0], ctx.length, gradient.contiguous(), last), None, None
+
+
+def _normalized(vectors: Tensor, length: float, gradient: Tensor, last: tuple[float, float] | None) -> Tensor:
+    from seqrec_dist.ops.kernels import rows
+
+    out = torch.empty_like(vectors)
+    factor, offset = map(float, last or (0, 0))
+    rows.normalize(vectors.detach().numpy(), gradient.numpy(), float(length), bool(last), factor, offset, out.numpy())
+    return out

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.ops.device import work_sizes
-from seqrec_dist.ops.linear import full_precision, inner
-from seqrec_dist.ops.pointwise import count_below
+from seqrec_dist.ops.linear import full_precision
+from seqrec_dist.ops.selection import count_beaten
 from seqrec_dist.ranking.scorer import Scorer
 
 
@@ -28,29 +28,17 @@ def full_ranks(scorer: Scorer, queries: Tensor, targets: Ints, excluded: Ragged)
     keys[owned] = scorer.keys(rows)
     exact = queries.double()
     terms = exact * scorer.group.sum(keys)
-    rounding = (terms.shape[1] + 2) * terms.abs().sum(1, keepdim=True)
-    bar = terms.sum(1, keepdim=True) - rounding * 2.0**-52
-    tile_queries, tile_items = work_sizes(queries.device).rank_tile
-    bounds = ((bar + sign * rounding * 2.0**-24).float().split(tile_queries) for sign in (-1, 1))
-    tiles = list(zip(queries.split(tile_queries), *bounds, strict=True))
+    rounding = (terms.shape[1] + 2) * terms.abs().sum(1)
+    bar = terms.sum(1) - rounding * 2.0**-52
 
-    beaten = exact.new_zeros(len(queries))
-    for start in range(0, len(scorer.owned), tile_items):
-        keys = scorer.keys(slice(start, start + tile_items))
-        counts = zip(*(_count_below_both(inner(tile, keys), low, high) for tile, low, high in tiles), strict=True)
-        surely, perhaps = map(torch.cat, counts)
-        for unsure in (surely != perhaps).nonzero().squeeze(1).split(tile_queries):
-            surely[unsure] = (exact[unsure] @ keys.double().T).lt_(bar[unsure]).sum(1).float()
-        beaten += surely
+    beaten, size = exact.new_zeros(len(queries)), work_sizes(queries.device).ranked_items
+    for start in range(0, len(scorer.owned), size):
+        beaten += count_beaten(queries, scorer.keys(slice(start, start + size)), bar, rounding * 2.0**-24)
 
     owned, rows = _owned(scorer, excluded.values, queries.device)
     query = torch.from_numpy(excluded.owners).to(queries.device)[owned]
-    beaten.index_add_(0, query, _pair_scores(scorer, exact, query, rows).lt_(bar[query, 0]), alpha=-1)
-    return _ranks(scorer.num_items - excluded.lengths, scorer.group.sum(beaten), bar.squeeze(1))
-
-
-def _count_below_both(scores: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    return count_below(scores, low), count_below(scores, high, overwrite=True)
+    beaten.index_add_(0, query, _pair_scores(scorer, exact, query, rows).lt_(bar[query]), alpha=-1)
+    return _ranks(scorer.num_items - excluded.lengths, scorer.group.sum(beaten), bar)
 
 
 def sampled_ranks(scorer: Scorer, queries: Tensor, targets: Ints, negatives: Ints) -> Tensor:

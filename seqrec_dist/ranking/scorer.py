@@ -53,7 +53,9 @@ class Scorer:
         queries = []
         for start, stop in zip(bounds, [*bounds[1:], len(indexed)], strict=True):
             some = indexed.lists(start, stop)
-            layout = pack(some, max_len, sizes.uniform_rows, padded=self.model.settings.is_custom)
+            layout = pack(
+                some, max_len, "uniform" if sizes.uniform_rows else "fitted", padded=self.model.settings.is_custom
+            )
             embeddings = rows.index_select(0, layout.spread(some.values).to(device))
             queries.append(self.model(embeddings, layout.packing.to(device), at=layout.slots[some.offsets[1:] - 1]))
         return torch.cat(queries)[torch.from_numpy(np.argsort(order))]

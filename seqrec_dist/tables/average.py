@@ -3,6 +3,8 @@
 import numpy as np
 from torch import Tensor
 
+from seqrec_dist.ops.rows import Follower
+
 # Early on, the average reaches back over this share of the steps so far, and so forgets the first weights.
 _EARLY_SHARE = 0.25
 _SMALLEST_SCALE = 1e-20
@@ -27,12 +29,14 @@ class RowAverage:
         self.scale = np.ones(())
         self._horizon = horizon
 
-    def follow(self, rows: Tensor | slice, change: Tensor) -> None:
-        """Takes note that these rows of the weights changed by this much. It may overwrite `change`."""
-        if isinstance(rows, slice):
-            self.lag[rows].add_(change, alpha=1 / float(self.scale))
-        else:
-            self.lag.index_add_(0, rows, change.div_(float(self.scale)))
+    @property
+    def follower(self) -> Follower:
+        """Where this step's changes of the weights must be added."""
+        return Follower(self.lag, 1 / float(self.scale))
+
+    def follow(self, rows: slice, change: Tensor) -> None:
+        """Takes note that these rows of the weights changed by this much."""
+        self.lag[rows].add_(change, alpha=self.follower.factor)
 
     def end_step(self, step: int) -> None:
         self.scale *= kept_share(step, self._horizon)

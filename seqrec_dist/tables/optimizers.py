@@ -6,7 +6,29 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seqrec_dist.ops.adam import StepDecision, fused_adam
+from seqrec_dist.ops.adam import StepDecision, adam_on_rows
+from seqrec_dist.ops.rows import Follower, changing_rows
+
+
+@dataclass(frozen=True)
+class RowGradients:
+    """The gradients of some of this worker's rows.
+
+    touched: [rows], distinct indices into the shard, or None for all of it. values: [rows, width].
+    """
+
+    touched: Tensor | None
+    values: Tensor
+
+
+@dataclass(frozen=True)
+class RowStep:
+    """What an update needs to know of its step. `count` is that of the steps taken, with this one."""
+
+    count: Tensor
+    lr: float
+    decision: StepDecision | None
+    follower: Follower | None
 
 
 @dataclass(frozen=True)
@@ -22,10 +44,8 @@ class RowOptimizer(ABC):
         """The name and width of each matrix that is kept beside weights of this `width`."""
 
     @abstractmethod
-    def update(
-        self, rows: list[Tensor], gradients: Tensor, steps: Tensor, lr: float, decision: StepDecision | None
-    ) -> None:
-        """Changes `rows`, which are the weights and then their moments, in place. `steps` includes this one."""
+    def update(self, tables: list[Tensor], gradients: RowGradients, step: RowStep) -> None:
+        """Changes the touched rows of `tables`, which are the weights and then their moments, in place."""
 
 
 class RowAdam(RowOptimizer):
@@ -34,22 +54,9 @@ class RowAdam(RowOptimizer):
     def moment_widths(self, width: int) -> dict[str, int]:
         return {"exp_avg": width, "exp_avg_sq": width}
 
-    def update(
-        self, rows: list[Tensor], gradients: Tensor, steps: Tensor, lr: float, decision: StepDecision | None
-    ) -> None:
-        weights, exp_avg, exp_avg_sq = ([tensor] for tensor in rows)
-        fused_adam(
-            weights,
-            [gradients.contiguous()],
-            exp_avg,
-            exp_avg_sq,
-            steps,
-            lr,
-            self.betas,
-            self.eps,
-            decision,
-            l2=self.l2,
-        )
+    def update(self, tables: list[Tensor], gradients: RowGradients, step: RowStep) -> None:
+        rule = (step.count, step.lr, self.betas, self.eps, step.decision, self.l2)
+        adam_on_rows(tables, gradients.touched, gradients.values, *rule, step.follower)
 
 
 class RowWise(RowOptimizer):
@@ -61,10 +68,13 @@ class RowWise(RowOptimizer):
     def moment_widths(self, width: int) -> dict[str, int]:
         return {"row_moments": 2}
 
-    def update(
-        self, rows: list[Tensor], gradients: Tensor, steps: Tensor, lr: float, decision: StepDecision | None
+    def update(self, tables: list[Tensor], gradients: RowGradients, step: RowStep) -> None:
+        with changing_rows(tables, gradients.touched, step.follower) as (weights, moments):
+            self._update(weights, moments, gradients.values, step.lr, step.decision)
+
+    def _update(
+        self, weights: Tensor, moments: Tensor, gradients: Tensor, lr: float, decision: StepDecision | None
     ) -> None:
-        weights, moments = rows
         gradients = (gradients / decision.divisor if decision else gradients).add(weights, alpha=self.l2)
         squares = (gradients * gradients).mean(1, keepdim=True)
         updated = moments.lerp(torch.cat([squares, torch.ones_like(squares)], dim=1), 1 - self.betas[1])

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.ops.adam import StepDecision
-from seqrec_dist.ops.rows import put_rows
+from seqrec_dist.ops.rows import added_up
 from seqrec_dist.tables.average import RowAverage
-from seqrec_dist.tables.optimizers import RowOptimizer
+from seqrec_dist.tables.optimizers import RowGradients, RowOptimizer, RowStep
 from seqrec_dist.tables.routes import Route
 from seqrec_dist.tables.sharded import ShardedTable
 
@@ -24,17 +24,6 @@ class Decay:
     rate: float
     rows_per_step: int
     highest_lr: float
-
-
-@dataclass(frozen=True)
-class RowGradients:
-    """The gradients of some of this worker's rows.
-
-    touched: [rows], distinct indices into the shard, or None for all of it. values: [rows, width].
-    """
-
-    touched: Tensor | None
-    values: Tensor
 
 
 class TrainableTable(ShardedTable):
@@ -67,23 +56,16 @@ class TrainableTable(ShardedTable):
         """
         if route.picks is not None:
             arrived = self.group.exchange(gradients, route.asked, route.served)
-            gradients = arrived.new_zeros(len(route.touched), self.width).index_add_(0, route.picks, arrived)
+            gradients = added_up(len(route.touched), route.picks, arrived)
         if of_shard is None:
             return RowGradients(route.touched, gradients)
         return RowGradients(None, of_shard.index_add_(0, route.touched, gradients))
 
     def apply(self, gradients: RowGradients, step: int, lr: float, decision: StepDecision | None) -> None:
         """Takes the run's `step` with gradients from `collect`: the update, then the decay, then the average."""
-        touched = gradients.touched
-        rows = self._optimized if touched is None else [tensor.index_select(0, touched) for tensor in self._optimized]
-        before = rows[0].clone() if self._average else None
         self._steps += decision.taken if decision else 1
-        self._optimizer.update(rows, gradients.values, self._steps, lr, decision)
-        if self._average and before is not None:
-            self._average.follow(slice(None) if touched is None else touched, torch.sub(rows[0], before, out=before))
-        if touched is not None:
-            for tensor, updated in zip(self._optimized, rows, strict=True):
-                put_rows(tensor, touched, updated)
+        follower = self._average.follower if self._average else None
+        self._optimizer.update(self._optimized, gradients, RowStep(self._steps, lr, decision, follower))
         if self._decay.rate:
             self._decay_some_rows(step, lr, decision)
         if self._average:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqrec_dist.core import dates, randomness
-from seqrec_dist.core.ragged import Ints, Ragged, distinct_places
+from seqrec_dist.core.ragged import Ints, Ragged, distinct_places, ranges
 from seqrec_dist.data.dataset import Dataset, Reader
 from seqrec_dist.data.loading.lanes import Lanes
 from seqrec_dist.data.loading.prefetch import prefetch
@@ -18,8 +18,9 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives import negatives
 from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.shared import SharedSampler
-from seqrec_dist.ops.device import has_idle_host, work_sizes
-from seqrec_dist.ops.packing import pack
+from seqrec_dist.ops.device import has_idle_host, has_kernels, work_sizes
+from seqrec_dist.ops.hard_negatives import WINDOWS
+from seqrec_dist.ops.packing import Shape, pack
 from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
@@ -37,6 +38,12 @@ class Batch:
     targets: int
 
 
+def draws_hard_negatives(settings: WorkerSettings, device: torch.device) -> bool:
+    """Whether a target meets only some of the shared negatives. A GPU and a compiled graph are faster with all."""
+    wanted = settings.loss.hard_negatives > 0 and settings.loss.name == "sampled_softmax"
+    return wanted and has_kernels(device) and not settings.train.compile
+
+
 class Batches:
     def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
         train, loss = settings.train, settings.loss
@@ -46,13 +53,15 @@ class Batches:
         self._group = group.twin()  # batches may be built on a thread of their own, while earlier steps compute
         # ZeRO 3 gathers weights in each call of a user's encoder, so every worker must make the same number: one.
         one_call = settings.model.is_custom and train.zero_stage == 3
-        self._uniform = work_sizes(group.device).uniform_rows or train.compile or one_call
+        uniform = work_sizes(group.device).uniform_rows or train.compile or one_call
+        self._shape: Shape = "uniform" if uniform else "fitted" if settings.model.attends_in_tiles else "line"
         reader = Reader(dataset, "train", settings.model.reads_times or train.old_until is not None)
         sequences = Sequences(reader, settings.model.max_len, train.windows)
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
         shares = loss.sampling != "per_position" and not loss.whole_catalog
         self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
+        self._draws_hard = shares and draws_hard_negatives(settings, group.device)
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""
@@ -86,11 +95,16 @@ class Batches:
         items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)
         hits = shared.hits(positives)[:, None] if shared else candidates[:, 1:] == candidates[:, :1]
 
+        windows = None
+        if self._draws_hard:
+            places = share.numbers[inputs.owners] * settings.model.max_len + ranges(0 * inputs.lengths, inputs.lengths)
+            windows = randomness.below(WINDOWS, randomness.derive_seed(seed, "hard"), places)
+
         micro_batches, passes = [], settings.train.accumulation
         for index in range(passes):
             start, stop = index * len(inputs) // passes, (index + 1) * len(inputs) // passes
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
-            layout = pack(inputs.lists(start, stop), settings.model.max_len, self._uniform, settings.model.is_custom)
+            layout = pack(inputs.lists(start, stop), settings.model.max_len, self._shape, settings.model.is_custom)
             lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).T.flatten()]
             micro_batch = MicroBatch(
                 layout.packing,
@@ -98,6 +112,7 @@ class Batches:
                 weights=layout.spread(weights[targets]),
                 hits=layout.spread(hits[targets]),
                 log_q_correction=torch.from_numpy(shared.log_q_correction) if shared else None,
+                windows=None if windows is None else layout.spread(windows[targets]),
             )
             micro_batches.append(micro_batch.pinned(device))
         return items, tuple(micro_batches), len(positives)

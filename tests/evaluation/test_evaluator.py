@@ -55,7 +55,7 @@ def evaluate(group, dataset, queries, keys, split="test", **settings):
     settings = EvalSettings(**{"exclude_seen": True, "cutoffs": [1, 5, 10, 17]} | settings)
     with pytest.MonkeyPatch.context() as patch:  # several rounds and tiles, none of them full at the end
         patch.setattr(rounds, "ROUND_USERS", 61)
-        patch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, rank_tile=(16, 12)))
+        patch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, ranked_queries=16, ranked_items=12))
         users = Rounds(View.own(dataset), split, PROTOCOLS, settings, group)
         return summarise(rank_all(ModelRanker(Vectors(queries, keys, group)), users), settings.cutoffs)
 

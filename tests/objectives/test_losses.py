@@ -30,19 +30,21 @@ FORMULAS = {
     "tests.custom:hinge": lambda p, n, count: (1 - p + n).clamp(min=0).sum() / count,
     "softmax": lambda p, n, count: -(p.exp() / (p.exp() + n.exp().sum())).log(),
 }
-CASES = [(loss, kind) for loss in list(FORMULAS)[:-1] for kind in ("shared", "per_position")] + [("softmax", "all")]
+CASES = [(loss, kind) for loss in list(FORMULAS)[:-1] for kind in ("shared", "per_position")]
+CASES += [("softmax", "all"), ("sampled_softmax", "hard")]
 
 
 def micro_batch(kind):
     """The part, and each slot's negatives and their offsets."""
     packing, weights = pack(sequences([2, 1]), 2).packing, torch.tensor([1.0, 0.25, 1, 0])
-    if kind == "shared":
+    if kind in ("shared", "hard"):
         negatives, offsets, hits = (
             torch.tensor([1, 4, 5]),
             torch.tensor([0.5, 0, 1]),
             torch.tensor([[0], [-1], [-1], [0]]),
         )
-        part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets)
+        windows = torch.arange(4) if kind == "hard" else None
+        part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets, windows)
         return part, negatives.expand(4, -1), offsets
     negatives = torch.tensor([[4, 5], [2, 2], [3, 0], [0, 0]]) if kind == "per_position" else torch.zeros(4, 0).long()
     lookups = torch.cat([INPUTS, torch.column_stack([POSITIVES, negatives]).T.flatten()])
@@ -64,9 +66,8 @@ def test_losses_and_gradients_equal_their_formulas_and_ignore_a_negative_that_is
     scores = (model(rows[INPUTS], part.packing) @ model.keys(rows).T).double()
     each = zip(scores[:3], POSITIVES, negatives, strict=False)
     expected = torch.stack([FORMULAS[loss](own[p], (own[n] + offsets)[n != p], len(n)) for own, p, n in each])
-    total = objective.Objective(model, LossSettings(loss), CATALOG, Group())(
-        rows, part, rows if kind == "all" else None
-    )
+    settings = LossSettings(loss, hard_negatives=10**12)  # so many that each is drawn for certain
+    total = objective.Objective(model, settings, CATALOG, Group())(rows, part, rows if kind == "all" else None)
     assert total.item() == pytest.approx(expected.sum().item(), rel=1e-5)
     sources = [rows, *model.parameters()]
     got, wanted = (torch.autograd.grad(3 * value, sources) for value in (total, (expected * part.weights[:3]).sum()))

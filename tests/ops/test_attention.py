@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqrec_dist.ops import tiling as tilings
-from seqrec_dist.ops.attention import plain_attention, softmax_attention
+from seqrec_dist.ops.attention import plain_attention, softmax_attention, softmax_tiling
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import pack
 from seqrec_dist.ops.tiling import Tiling
@@ -40,18 +40,39 @@ def test_every_path_equals_the_formula_with_its_gradient(lengths, heads, tile_sc
     torch.testing.assert_close(only_lasts, expected[lasts], atol=1e-5, rtol=0)
 
 
-def test_the_gradient_with_dropout_equals_finite_differences():
-    packing, dropout = pack(sequences([3, 5, 2]), 6).packing, Dropout(0.4)
-    tiling = Tiling.of(packing, 2)
-    tiling = Tiling([tilings.Tile(t.bucket, t.columns, t.keys, t.mask.double()) for t in tiling.tiles], 2)
-
-    def attend(qkv):
-        dropout.seed(1, qkv.device)
-        return softmax_attention(qkv, tiling, dropout)
-
-    assert torch.autograd.gradcheck(
-        attend, torch.randn(len(packing.starts), 12, dtype=torch.float64, requires_grad=True)
+@given(
+    st.lists(st.integers(1, 300), min_size=1, max_size=8), st.sampled_from([1, 2]), st.integers(1, 40), st.booleans()
+)
+def test_the_fused_kernel_equals_the_formula_with_its_gradient(lengths, heads, width, in_a_line):
+    layout, generator = (
+        pack(sequences(lengths), 300, "line" if in_a_line else "fitted"),
+        torch.Generator().manual_seed(0),
     )
+    qkv = torch.randn(len(layout.packing.starts), 3 * heads * width, generator=generator, requires_grad=True)
+    tiling = softmax_tiling(layout.packing, heads)
+    assert not tiling.tiles
+    attended, expected = softmax_attention(qkv, tiling, Dropout(0)), one_at_a_time(qkv[layout.slots], lengths, heads)
+    assert attended.isfinite().all(), "also in spare slots"
+    torch.testing.assert_close(attended[layout.slots], expected, atol=1e-5, rtol=0)
+    slopes = [torch.autograd.grad(output.sin().sum(), qkv) for output in (attended[layout.slots], expected)]
+    torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-4)
+
+
+def test_the_fused_kernel_drops_weights_at_the_rate_and_its_gradient_follows():
+    """With the identity as values, the output shows the weights that dropout left."""
+    length, dropout = 40, Dropout(0.4)
+    tiling = softmax_tiling(pack(sequences([length]), length, "line").packing, 1)
+    qk = torch.randn(length, 2 * length, generator=torch.Generator().manual_seed(0))
+    qkv = torch.cat([qk, torch.eye(length)], 1).requires_grad_()
+    attended = softmax_attention(qkv, tiling, dropout)
+    kept = attended.detach() > 0
+    assert int(kept.sum()) / (length * (length + 1) / 2) == pytest.approx(0.6, abs=0.05)
+
+    q, k, v = qkv.chunk(3, 1)
+    weights = (q @ k.T / length**0.5).exp().tril()
+    expected = (weights / weights.sum(1, keepdim=True) * kept / 0.6) @ v
+    torch.testing.assert_close(attended, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(output.sin().sum(), qkv) for output in (attended, expected)))
 
 
 def test_long_rows_skip_over_a_third_of_their_scores():

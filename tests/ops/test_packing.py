@@ -6,9 +6,9 @@ from seqrec_dist.ops.packing import pack
 from tests.support import sequences
 
 
-@given(st.lists(st.integers(1, 90), max_size=60), st.booleans())
-def test_each_sequence_lies_whole_in_a_row_and_knows_where_it_starts(lengths, uniform):
-    layout = pack(sequences(lengths), 90, uniform)
+@given(st.lists(st.integers(1, 90), max_size=60), st.sampled_from(["fitted", "uniform", "line"]))
+def test_each_sequence_lies_whole_in_a_row_and_knows_where_it_starts(lengths, shape):
+    layout = pack(sequences(lengths), 90, shape)
     packing, slots = layout.packing, layout.slots.tolist()
     columns = np.concatenate([np.tile(np.arange(bucket.length), bucket.rows) for bucket in packing.buckets])
     assert [bucket.first for bucket in packing.buckets] == [0, *(bucket.stop for bucket in packing.buckets[:-1])]
@@ -28,4 +28,4 @@ def test_short_histories_fill_short_rows_and_few_shapes_with_little_padding():
     assert events / sum(len(layout.packing.positions) for layout in layouts) > 0.93
     assert sum(s.rows * s.length**2 for layout in layouts for s in layout.packing.buckets) / events < 30
     assert len({len(layout.packing.positions) for layout in layouts}) < 16
-    assert len({pack(batch, 50, uniform=True).packing.buckets for batch in batches}) < 16
+    assert len({pack(batch, 50, "uniform").packing.buckets for batch in batches}) < 16

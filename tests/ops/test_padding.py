@@ -7,9 +7,9 @@ from seqrec_dist.ops.packing import pack
 from tests.support import sequences
 
 
-@given(st.lists(st.integers(1, 200), max_size=80), st.booleans())
-def test_a_network_sees_each_history_alone_in_a_row_from_column_0_and_its_outputs_come_back(lengths, uniform):
-    layout, seen = pack(sequences(lengths), 200, uniform, padded=True), []
+@given(st.lists(st.integers(1, 200), max_size=80), st.sampled_from(["fitted", "uniform", "line"]))
+def test_a_network_sees_each_history_alone_in_a_row_from_column_0_and_its_outputs_come_back(lengths, shape):
+    layout, seen = pack(sequences(lengths), 200, shape, padded=True), []
     events = [[1000 * (history + 1) + place for place in range(length)] for history, length in enumerate(lengths)]
 
     def network(x, mask):
@@ -21,7 +21,7 @@ def test_a_network_sees_each_history_alone_in_a_row_from_column_0_and_its_output
     output = layout.packing.padding.apply(network, layout.spread(flat[:, None]))
     assert not lengths or sorted(seen) == events
     assert output[layout.slots, 0].tolist() == [total for history in events for total in np.cumsum(history)]
-    assert not uniform or len(layout.packing.padding.shapes) == 1
+    assert shape != "uniform" or len(layout.packing.padding.shapes) == 1
 
 
 def test_short_histories_are_not_padded_to_the_longest():

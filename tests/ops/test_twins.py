@@ -1,4 +1,4 @@
-"""Each fast form against the plain twin that defines it. Attention and the compiled step have files of their own."""
+"""Each fast form against the plain twin that defines it. The larger ones have files of their own."""
 
 import re
 from pathlib import Path
@@ -13,10 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import seqrec_dist
 from seqrec_dist.distributed.group import CPU
 from seqrec_dist.ops import linear, pointwise
-from seqrec_dist.ops.adam import StepDecision, fused_adam, lerp_all_
+from seqrec_dist.ops.adam import StepDecision, adam_on_rows, fused_adam, lerp_all_
 from seqrec_dist.ops.dropout import Dropout
-from seqrec_dist.ops.rows import put_rows, zero_table
-from seqrec_dist.ops.selection import highest
+from seqrec_dist.ops.rows import Follower, changing_rows, put_rows, sum_rows, take_rows, zero_table
 from seqrec_dist.ops.towers import TowerLinear, TowerNorm
 
 
@@ -75,22 +74,46 @@ def test_elu_and_its_gradient_equal_pytorchs():
     torch.testing.assert_close(got, with_gradients(F.elu, x), atol=1e-6, rtol=0)
 
 
-def test_exp_normalize_and_counting_equal_pytorchs():
-    x = torch.randn(9, 40, requires_grad=True)
-    torch.testing.assert_close(pointwise.exp_(5 * x.detach()), torch.exp(5 * x.detach()), atol=0, rtol=1e-5)
-    got, expected = (with_gradients(f, x) for f in (lambda v: pointwise.normalize(v, 3), lambda v: 3 * F.normalize(v)))
+def test_exp_equals_pytorchs():
+    x = 5 * torch.randn(9, 40)
+    torch.testing.assert_close(pointwise.exp_(x.clone()), x.exp(), atol=0, rtol=1e-5)
+
+
+@given(st.integers(2, 70), st.sampled_from([None, (0.5, 0.0), (0.0, 1.0)]))
+def test_normalize_and_its_gradient_equal_pytorchs(width, last):
+    def plain(x):
+        return torch.cat([3 * F.normalize(x[:, :-1]), x[:, -1:] * last[0] + last[1]], 1) if last else 3 * F.normalize(x)
+
+    x = (torch.rand(9, width) + 0.1).mul_(torch.randn(9, width).sign()).requires_grad_()
+    expected = with_gradients(plain, x)
+    torch.testing.assert_close(
+        with_gradients(lambda v: pointwise.normalize(v, 3, last), x), expected, atol=2e-5, rtol=0
+    )
+    torch.testing.assert_close(pointwise.normalize(x.detach(), 3, last), expected[0])
+    for learns in (False, True):
+        assert pointwise.normalize(torch.zeros(1, width, requires_grad=learns)).tolist() == [[0] * width]
+
+
+@given(st.integers(1, 70), st.integers(0, 60))
+def test_taking_and_summing_rows_equal_indexing(width, entries):
+    table = torch.randn(7, width, requires_grad=True)
+    (into, taken), factors = torch.randint(7, (2, entries)), torch.randn(entries)
+    got, expected = (with_gradients(take, table) for take in (lambda t: take_rows(t, taken), lambda t: t[taken]))
     torch.testing.assert_close(got, expected)
-    assert pointwise.normalize(torch.zeros(1, 4)).tolist() == [[0] * 4]
-    scores = x.detach().clone().index_fill_(1, torch.tensor([3]), torch.nan)
-    below = (scores < scores[:, :1]).sum(1).tolist()
-    for overwrite in (False, True):
-        assert pointwise.count_below(scores, scores[:, :1].clone(), overwrite).tolist() == below
+    sums = torch.zeros(9, width).index_add(0, into, table.detach()[taken] * factors[:, None])
+    torch.testing.assert_close(sum_rows(9, into.numpy(), taken.numpy(), factors.numpy(), table), sums)
 
 
-@given(st.integers(1, 3000), st.integers(1, 12))
-def test_the_highest_scores_equal_topk(columns, k):
-    scores = torch.randperm(3 * columns, generator=torch.Generator().manual_seed(k)).view(3, -1).float()
-    torch.testing.assert_close(highest(scores, k), tuple(scores.topk(min(k, columns))), atol=0, rtol=0)
+@given(st.integers(1, 70), st.booleans(), st.booleans(), st.sampled_from([None, 0.0, 1.0]))
+def test_adam_on_rows_equals_adam_on_their_copies(width, all_rows, followed, overflow):
+    ours, index = torch.rand(4, 9, width), None if all_rows else torch.tensor([7, 0, 3, 8, 1, 2])
+    plain, gradients = ours.clone(), torch.randn(9 if all_rows else 6, width)
+    decision = None if overflow is None else StepDecision(torch.tensor(8.0), torch.tensor(overflow))
+    rule = (torch.tensor(3.0), 0.1, (0.8, 0.9), 0.5, decision)
+    adam_on_rows(list(ours[:3]), index, gradients.clone(), *rule, 0.3, Follower(ours[3], 2) if followed else None)
+    with changing_rows(list(plain[:3]), index, Follower(plain[3], 2) if followed else None) as (weights, mean, square):
+        fused_adam([weights], [gradients], [mean], [square], *rule, l2=0.3)
+    torch.testing.assert_close(ours, plain)
 
 
 def test_a_table_starts_at_zero_and_takes_rows_as_indexing_does():

@@ -3,8 +3,8 @@ import torch
 
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.ops.adam import StepDecision
-from seqrec_dist.tables.optimizers import RowWise
-from seqrec_dist.tables.trainable import Decay, RowGradients, TrainableTable
+from seqrec_dist.tables.optimizers import RowGradients, RowWise
+from seqrec_dist.tables.trainable import Decay, TrainableTable
 
 
 def trainable(num_items, width, group):
