@@ -206,7 +206,7 @@ def _build(
 def _map_items(db: sql.Database, file: Path) -> int:
     """Writes the distinct items in hash order, which spreads popular ones evenly over the table's shards."""
     query = "SELECT item FROM (SELECT DISTINCT item FROM known) ORDER BY hash(item::VARCHAR), item"
-    (num_items,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)}")
+    (num_items,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)} ({sql.SCRATCH})")
     if num_items > MOST_ITEMS:
         raise UserError(f"The log has {num_items:,} items, and the limit is {MOST_ITEMS:,}.")
     db.execute(
@@ -220,10 +220,10 @@ def _partition(db: sql.Database, count: int, place: str, scratch: Path) -> list[
     db.execute("SET preserve_insertion_order = false")
     db.execute(f"""
         COPY (
-            SELECT user, coalesce(index, {UNKNOWN_ITEM}) AS item, time, ({place})::BIGINT AS place,
-                (hash(user::VARCHAR) >> 32) * {count} >> 32 AS part
+            SELECT user, hash(user::VARCHAR) AS hash, coalesce(index, {UNKNOWN_ITEM}) AS item, time,
+                ({place})::BIGINT AS place, (hash >> 32) * {count} >> 32 AS part
             FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
-        ) TO {sql.text(scratch / "partitions")} (FORMAT parquet, PARTITION_BY part)
+        ) TO {sql.text(scratch / "partitions")} ({sql.SCRATCH}, DICTIONARY_SIZE_LIMIT 0, PARTITION_BY part)
     """)
     return sorted(Location.parse(scratch / "partitions").children(), key=lambda folder: int(folder.name.split("=")[1]))
 

@@ -5,22 +5,17 @@ Bytes go in and bytes come out, so this runs the same on a thread and on a node 
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
+from seqrec_dist.core.ragged import Ints, offsets_of, ranges
+from seqrec_dist.data.build.ordering import order_events
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import Part, Split
-from seqrec_dist.data.logs import sql
 from seqrec_dist.data.repeats import RepeatCounts, count_repeats
-from seqrec_dist.errors import UserError
 
-MOST_USER_EVENTS = 10_000_000
 _SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 _GROUP_EVENTS = 16_384
 
@@ -29,7 +24,7 @@ _GROUP_EVENTS = 16_384
 class Partition:
     """The events of some users, and how to split them.
 
-    `events` are Parquet files with `user`, `item` (its index), `time`, and `place`, which orders equal times.
+    `events` are Parquet files with `user`, its `hash`, `item` (its index), `time`, and `place`, which orders ties.
     """
 
     prefix: str
@@ -56,11 +51,8 @@ class Written:
 
 
 def write_partition(partition: Partition) -> Written:
-    events, duplicates = _ordered_events(partition)
-    user = events["user"]
-    changes = np.flatnonzero(pc.not_equal(user[1:], user[:-1]).to_numpy(zero_copy_only=False)) + 1
-    histories = Ragged(events["item"].to_numpy(), np.concatenate([[0], changes, [len(user)]]))
-    times = None if events["time"].null_count else events["time"].to_numpy()
+    ordered = order_events(partition.events, partition.drop_repeats)
+    histories, times = ordered.histories, ordered.times
 
     known = histories.lengths
     if times is not None and partition.cut is not None:
@@ -74,7 +66,7 @@ def write_partition(partition: Partition) -> Written:
         starts, lengths = histories.offsets[:-1][chosen], lengths[chosen]
         places, offsets = ranges(starts, lengths), offsets_of(lengths)
         columns = {
-            "user_id": user.take(starts),
+            "user_id": ordered.users.filter(chosen),
             "items": pa.ListArray.from_arrays(offsets, histories.values[places]),
             "train_events": pa.array(train_events[chosen], pa.int32()),
         }
@@ -92,7 +84,7 @@ def write_partition(partition: Partition) -> Written:
 
     training = histories.cut(0, train_events)
     totals = Counter(
-        duplicates=duplicates,
+        duplicates=ordered.repeats,
         beyond_target=int((histories.lengths - known - returning).sum()),
         new_targets=int(
             np.count_nonzero(histories.values[(histories.offsets[:-1] + known)[returning]] == UNKNOWN_ITEM)
@@ -106,44 +98,6 @@ def write_partition(partition: Partition) -> Written:
     items, train_counts = np.unique(training.values, return_counts=True)
     repeats = count_repeats(histories.cut(0, known + returning))
     return Written(written, items, train_counts, totals, Counter(dict(lengths)), repeats, until)
-
-
-def _ordered_events(partition: Partition) -> tuple[pa.RecordBatch, int]:
-    """The events by user and time, and how many repeats of the same user, item and time were dropped."""
-    with TemporaryDirectory(prefix="seqrec-") as folder, sql.connect(Path(folder), most_threads=1) as db:
-        files = [Path(folder, f"{number}.parquet") for number in range(len(partition.events))]
-        for file, content in zip(files, partition.events, strict=True):
-            file.write_bytes(content)
-        rows = f"read_parquet({sql.paths(files)})"
-        (count,) = sql.one_row(db, f"SELECT count(*) FROM {rows}")
-        if count > MOST_USER_EVENTS:
-            user, most = sql.one_row(
-                db, f"SELECT user, count(*) AS n FROM {rows} GROUP BY user ORDER BY n DESC LIMIT 1"
-            )
-            if most > MOST_USER_EVENTS:
-                raise UserError(
-                    f"User {user} has {most:,} events, and the limit is {MOST_USER_EVENTS:,}. If this id stands for "
-                    "anonymous visitors, leave it out with data.filter."
-                )
-        query = f"SELECT user, item, time FROM {rows} ORDER BY hash(user::VARCHAR), user, time, place"
-        (events,) = db.sql(query).to_arrow_table().combine_chunks().to_batches()
-    events = _without_repeats(events) if partition.drop_repeats else events
-    return events, count - len(events)
-
-
-def _without_repeats(events: pa.RecordBatch) -> pa.RecordBatch:
-    """Keeps the first of a user's ordered events with the same item and time."""
-    user, times = events["user"], events["time"].to_numpy()
-    tied = (times[1:] == times[:-1]) & pc.equal(user[1:], user[:-1]).to_numpy(zero_copy_only=False)
-    # Only events that share their moment with a neighbour can be repeats, and sorting just those is cheap.
-    places = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-    moments = np.cumsum(np.append(False, ~tied))[places]
-    _, firsts = np.unique(moments << 32 | events["item"].to_numpy()[places].astype(np.uint32), return_index=True)
-    if len(firsts) == len(places):
-        return events
-    kept = np.ones(len(events), bool)
-    kept[np.delete(places, firsts)] = False
-    return events.filter(kept)
 
 
 def _file(users: pa.Table, events: int, splits: list[Split], prefix: str) -> tuple[Part, bytes]:

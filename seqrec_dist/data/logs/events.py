@@ -97,7 +97,7 @@ def _copy_rows(
         unread.append(f"if({lost}, {given}::VARCHAR, NULL) AS {given}")
     query = f"SELECT {', '.join(f'{value} AS {name}' for name, value in fields.items())} FROM log"
     query = f"SELECT * REPLACE ({', '.join(unread)}) FROM ({query})" if order else query
-    db.execute(f"COPY ({query}) TO {sql.text(file)}")
+    db.execute(f"COPY ({query}) TO {sql.text(file)} ({sql.SCRATCH})")
     return _Reading(user, item, order, own_times, names, filtered)
 
 

@@ -15,6 +15,9 @@ from seqrec_dist.errors import UserError
 
 Database = duckdb.DuckDBPyConnection
 PROGRESS_SECONDS = 5.0
+_MOST_THREADS = 16
+# How a scratch file is written. Compressing it would take as long as the rest of its query.
+SCRATCH = "FORMAT parquet, COMPRESSION uncompressed"
 # These start the errors that our own queries raise.
 _REFUSAL, _STRAY_QUOTE = "seqrec refuses: ", "seqrec found a stray quote: "
 
@@ -24,10 +27,10 @@ class MalformedText(UserError):
 
 
 @contextmanager
-def connect(scratch: Path, most_threads: int = 16) -> Iterator[Database]:
+def connect(scratch: Path) -> Iterator[Database]:
     """A database that takes 1 GB of memory plus 0.5 GB per thread. What does not fit is spilled to `scratch`."""
     with duckdb.connect(config={"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False}) as db:
-        (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {most_threads})")
+        (threads,) = one_row(db, f"SELECT least(current_setting('threads'), {_MOST_THREADS})")
         db.execute(f"SET threads = {threads}; SET memory_limit = '{1000 + 500 * threads}MB'; SET TimeZone = 'UTC'")
         with suppress(duckdb.InvalidInputException):  # in Jupyter it measures progress only if ipywidgets could show it
             db.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqrec_dist.data.build import partition, selection
+from seqrec_dist.data.build import ordering, selection
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
 from seqrec_dist.train import train
@@ -149,7 +149,7 @@ def test_with_no_split_and_windows_every_event_trains(workers, tmp_path):
 
 
 def test_a_user_beyond_the_limit_is_refused_by_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(partition, "MOST_USER_EVENTS", 10)
+    monkeypatch.setattr(ordering, "MOST_USER_EVENTS", 10)
     with pytest.raises(UserError, match="User u1 has 11 events, and the limit is 10"):
         prepared(write_log(tmp_path / "log.csv", [range(10), range(11)]))
 

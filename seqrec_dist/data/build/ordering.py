@@ -1,0 +1,64 @@
+"""Puts one partition's events in order: by the user's hash, then by time, then by place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
+from seqrec_dist.errors import UserError
+
+MOST_USER_EVENTS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """The `users`' ids, their `histories` with any `times`, and how many `repeats` were dropped."""
+
+    users: pa.Array
+    histories: Ragged
+    times: Ints | None
+    repeats: int
+
+
+def order_events(files: list[bytes], drop_repeats: bool) -> Ordered:
+    """Orders the events of a `Partition`. `drop_repeats` keeps only the first with the same user, item and time."""
+    events = pa.concat_tables(pq.ParquetFile(pa.BufferReader(file)).read(use_threads=False) for file in files)
+    users, owners = _number_users(events)
+    items, places = events["item"].to_numpy(), events["place"].to_numpy()
+    times = None if events["time"].null_count else events["time"].to_numpy()
+    order = _by_group_and_key(owners, places if times is None else times)
+    if times is not None:
+        # Only events that share their moment with a neighbour need their places, or can be repeats.
+        same = (np.diff(times[order]) == 0) & (np.diff(owners[order]) == 0)
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        moments = np.cumsum(np.append(False, ~same))[tied]
+        order[tied] = order[tied][_by_group_and_key(moments, places[order[tied]])]
+        if drop_repeats:
+            _, firsts = np.unique(moments << 32 | items[order[tied]].astype(np.uint32), return_index=True)
+            order = np.delete(order, np.delete(tied, firsts))
+    histories = Ragged(items[order], offsets_of(np.bincount(owners[order])))
+    return Ordered(users, histories, None if times is None else times[order], len(events) - len(order))
+
+
+def _number_users(events: pa.Table) -> tuple[pa.Array, Ints]:
+    """The distinct users in hash order, and each event's index into them."""
+    encoded = pc.dictionary_encode(events["user"]).combine_chunks()
+    users, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if (counts := np.bincount(codes)).max() > MOST_USER_EVENTS:
+        raise UserError(
+            f"User {users[counts.argmax()].as_py()} has {counts.max():,} events, and the limit is "
+            f"{MOST_USER_EVENTS:,}. If this id stands for anonymous visitors, leave it out with data.filter."
+        )
+    hashes = np.empty(len(users), np.uint64)
+    hashes[codes] = events["hash"].to_numpy()
+    order = pc.sort_indices(pa.table([hashes, users], ["hash", "id"]), [("hash", "ascending"), ("id", "ascending")])
+    return users.take(order), np.argsort(order.to_numpy())[codes]
+
+
+def _by_group_and_key(groups: Ints, keys: Ints) -> Ints:
+    """`np.lexsort([keys, groups])` but for the order of equal keys, from two sorts that NumPy does far faster."""
+    by_key = np.argsort(keys)
+    return by_key[np.sort(groups[by_key] << 32 | np.arange(len(keys))) & 0xFFFFFFFF]
