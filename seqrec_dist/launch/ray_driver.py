@@ -1,6 +1,5 @@
 """The user's side of a run on Ray: plans the workers, relays their news, and decides when to give up."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -63,7 +62,7 @@ class Coordinator:
         self._stop = False
 
     def fit(self, task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
-        from seqrec_dist.launch.ray_workers import fit  # keeps torch out of the driver
+        from seqrec_dist.launch.ray_trainer import fit  # keeps Ray Train out of the driver
 
         fit(task, cluster, workers, resources, ray.get_runtime_context().current_actor)
 
@@ -104,10 +103,7 @@ def supervise(
 
 def _start_coordinator() -> Any:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    # Ray Train looks at its workers every 2 seconds by default, which delays each restart and the end of the run.
-    interval = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": os.environ.get("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")}
-    options: dict[str, Any] = {"max_concurrency": 2, "scheduling_strategy": here, "runtime_env": {"env_vars": interval}}
-    return ray.remote(num_cpus=0)(Coordinator).options(**options).remote()
+    return ray.remote(num_cpus=0)(Coordinator).options(max_concurrency=2, scheduling_strategy=here).remote()
 
 
 def _shortage(plan: Plan) -> str:

@@ -1,91 +1,26 @@
-"""The cluster's side of a run on Ray: `TorchTrainer`, and what each of its workers does."""
+"""What each of Ray Train's workers does."""
 
-import signal
 import socket
 import threading
-import uuid
 from collections import deque
-from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
 import ray.train
 import torch
 import torch.distributed as dist
-from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import get_device
 
 from seqrec_dist.distributed.group import CPU, Group
 from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.launch.ray_connection import restore_home, usable_cores
-from seqrec_dist.launch.ray_driver import POLL_SECONDS, Failure, Message, Result
+from seqrec_dist.launch.ray_connection import usable_cores
+from seqrec_dist.launch.ray_driver import POLL_SECONDS, Message, Result
+from seqrec_dist.launch.ray_trainer import terminated
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.task import Task
 from seqrec_dist.ops.device import use_gpu
-
-# Set in a worker process when it receives SIGTERM.
-_terminated = threading.Event()
-
-
-def fit(task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float], coordinator: Any) -> None:
-    on_gpu = "GPU" in resources
-    # Ray Train wants storage, but the workers own the checkpoints and put nothing there.
-    with TemporaryDirectory(prefix="seqrec-train-") as unused:
-        TorchTrainer(
-            partial(_worker, task, cluster, on_gpu, coordinator),
-            torch_config=_Config(),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=workers,
-                use_gpu=on_gpu,
-                resources_per_worker=resources,
-                placement_strategy="PACK" if on_gpu else "SPREAD",
-            ),
-            run_config=ray.train.RunConfig(
-                name=f"seqrec-{uuid.uuid4().hex[:8]}",
-                storage_path=unused,
-                # The driver counts failures, since only it knows whether the run got further between them.
-                failure_config=ray.train.FailureConfig(max_failures=-1),
-                callbacks=[_ReportFailures(coordinator)],  # type: ignore[list-item]
-            ),
-        ).fit()
-
-
-class _Backend(Backend):
-    """Leaves the process group to `Group.join`, since Ray's own rendezvous listens on every interface."""
-
-    share_cuda_visible_devices = True  # NCCL needs to see a node's other GPUs
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        worker_group.execute(_prepare_process)
-
-
-@dataclass
-class _Config(TorchConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _Backend
-
-
-def _prepare_process() -> None:
-    """Sets up a worker's process. Runs on the main thread, unlike `_worker`, and so may take signals."""
-    restore_home()
-    signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
-
-
-class _ReportFailures(ray.train.UserCallback):
-    def __init__(self, coordinator: Any) -> None:
-        self._coordinator = coordinator
-
-    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        # When one worker fails, the others lose their connection to it. That is the less telling error.
-        rank, error = min(worker_exceptions.items(), key=lambda failure: "Connection" in str(failure[1]))
-        lines = str(error).strip().splitlines() or [repr(error)]
-        cause = "its process died" if "ActorDied" in repr(error) or "health check" in lines[0] else lines[-1]
-        ray.get(self._coordinator.post.remote([Failure(f"worker {rank} failed: {cause}\n{error}")]))
 
 
 class _Link:
@@ -108,7 +43,7 @@ class _Link:
             self._outbox.append(event)
 
     def stop_requested(self) -> bool:
-        return self._driver_stops or _terminated.is_set()
+        return self._driver_stops or terminated.is_set()
 
     def _relay(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
@@ -126,7 +61,7 @@ class _Link:
             self._thread.join()
 
 
-def _worker(task: Task, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
+def run_worker(task: Task, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
     context = ray.train.get_context()
     node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     cores = min(int(node["Resources"]["CPU"]), usable_cores())
