@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from ours import settings_of
 
+from seqrec_dist.core.ragged import Ragged
 from seqrec_dist.data.dataset import Dataset, Reader
 
 PEERS = Path(__file__).parent / "peers"
@@ -41,11 +42,22 @@ def run_peer(peer: str, work: str, dataset: Dataset, arguments: Sequence[str], s
     reader = Reader(dataset, "train" if work == "train" else None)
     stored = reader.take(np.arange(len(reader)))
     events = stored.items.cut(0, stored.train_events) if work == "train" else stored.items
-    settings = asdict(settings_of(dataset, arguments)) | {
-        "work": work,
-        "steps": steps,
-        "threads": len(os.sched_getaffinity(0)),
-    }
+    return _run(peer, dataset, events, asdict(settings_of(dataset, arguments)) | {"work": work, "steps": steps})
+
+
+def learning_curve(peer: str, dataset: Dataset, seconds: float) -> list[tuple[float, float]]:
+    """The training time so far and validation NDCG@10, after each epoch of a peer's own defaults within `seconds`."""
+    reader = Reader(dataset, "valid")
+    stored = reader.take(np.arange(len(reader)))
+    targets = stored.items.values[stored.items.offsets[:-1] + stored.train_events]
+    settings = {"work": "learn", "seconds": seconds}
+    epochs = _run(peer, dataset, stored.items.cut(0, stored.train_events), settings)["epochs"]
+    gains = 1 / np.log2(np.arange(10) + 2)
+    return [(took, float(((np.array(lists) == targets[:, None]) @ gains).mean())) for took, lists in epochs]
+
+
+def _run(peer: str, dataset: Dataset, events: Ragged, settings: dict[str, Any]) -> dict[str, Any]:
+    settings = settings | {"threads": len(os.sched_getaffinity(0))}
     with TemporaryDirectory() as folder:
         np.savez(f"{folder}/events.npz", items=events.values, offsets=events.offsets, catalog=dataset.manifest.items)
         command = [_python(peer), PEERS / f"{peer.lower()}_sasrec.py", f"{folder}/events.npz", json.dumps(settings)]

@@ -15,11 +15,12 @@ from replay.nn.lightning.postprocessor import SeenItemsFilter
 from replay.nn.loss import BCESampled, CESampled
 from replay.nn.sequential import SasRec
 from replay.nn.sequential.length_bucket import LengthBucketedQueryEncoder
+from stopwatch import epochs_within
 
 
 def main() -> None:
     stored, settings = np.load(sys.argv[1]), json.loads(sys.argv[2])
-    catalog, size = int(stored["catalog"]), settings["model"]
+    catalog, size = int(stored["catalog"]), settings.get("model", {"dim": 192, "max_len": 50})  # its defaults
     torch.set_num_threads(settings["threads"])
     sequences = np.split(stored["items"], stored["offsets"][1:-1])
     padded = torch.full((len(sequences), size["max_len"] + 1), catalog)
@@ -36,6 +37,9 @@ def main() -> None:
         padding_value=catalog,
         embedding_dim=size["dim"],
     )
+    if settings["work"] == "learn":
+        print(json.dumps(learn(SasRec.from_params(TensorSchema([feature])), padded, catalog, settings["seconds"])))
+        return
     body = SasRec.from_params(
         TensorSchema([feature]), size["dim"], size["heads"], size["layers"], size["max_len"], size["dropout"]
     ).body
@@ -58,6 +62,18 @@ def main() -> None:
     print(json.dumps({"seconds": seconds, "targets": int((padded[:, :-1] != catalog).sum())}))
 
 
+def learn(model: SasRec, padded: torch.Tensor, catalog: int, seconds: float) -> dict:
+    """With its default full softmax and optimizer."""
+    model.body.encoder = LengthBucketedQueryEncoder(model.body.encoder, 32)
+    adam = torch.optim.Adam(model.parameters(), 1e-3, (0.9, 0.98), fused=True)
+
+    def epoch() -> None:
+        for users in torch.randperm(len(padded)).split(128):
+            step(model.train(), adam, padded[users], catalog, {"sampling": "shared", "negatives": 0})
+
+    return epochs_within(seconds, epoch, lambda: top_ten(model.eval(), padded[:, 1:], catalog).tolist())
+
+
 def step(model: SasRec, adam: torch.optim.Adam, padded: torch.Tensor, catalog: int, loss: dict) -> None:
     inputs, positives = padded[:, :-1], padded[:, 1:, None]
     real, own = inputs != catalog, inputs.shape if loss["sampling"] == "per_position" else ()
@@ -74,13 +90,13 @@ def step(model: SasRec, adam: torch.optim.Adam, padded: torch.Tensor, catalog: i
 
 
 @torch.inference_mode()
-def top_ten(model: SasRec, padded: torch.Tensor, catalog: int) -> int:
+def top_ten(model: SasRec, padded: torch.Tensor, catalog: int) -> torch.Tensor:
     """The steps of RePlay's prediction callback."""
     unseen, lists = SeenItemsFilter(catalog), []
     for inputs in padded.split(128):
         logits = model({"item_id": inputs}, inputs != catalog)["logits"]
         lists.append(unseen.on_prediction({"seen_ids": inputs}, logits).topk(10).indices)
-    return len(torch.cat(lists))
+    return torch.cat(lists)
 
 
 if __name__ == "__main__":
