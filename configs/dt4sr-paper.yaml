@@ -14,6 +14,7 @@ loss:
 train:
   epochs: 400
   patience: 50
+  min_gain: 0
   batch_size: 128
   lr: 0.001
   table_lr_scale: 1
@@ -23,5 +24,6 @@ train:
   average_epochs: 0
   refit: false
 eval:
+  every_epochs: 1
   protocols: [sampled1000, sampled100, full]
   metric: mrr

@@ -13,6 +13,7 @@ loss:
 train:
   epochs: 200
   patience: 40
+  min_gain: 0
   batch_size: 128
   lr: 0.001
   table_lr_scale: 1
@@ -22,5 +23,6 @@ train:
   average_epochs: 0
   refit: false
 eval:
+  every_epochs: 1
   protocols: [sampled100, full]
   metric: ndcg@10

@@ -16,7 +16,7 @@ class EvalSettings:
     )
     cutoffs: list[int] = option([1, 5, 10], "Where HR and NDCG cut the ranking.", at_least=1, free=True)  # noqa: RUF009
     metric: str = option("ndcg@10", "The validation metric that chooses the model: hr@K, ndcg@K or mrr.")
-    every_epochs: int = option(1, "Epochs between validations.", at_least=1)
+    every_epochs: int = option(1, "Epochs between validations.", at_least=1, by_log=True)
     max_users: int | None = option(
         None,
         "One fixed sample of users for validation, test and baselines. "

@@ -17,6 +17,7 @@ _NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
 # Above this many negatives, drawing them for each position is too slow.
 _MOST_PER_POSITION = 32
 _MOST_LANES = 128
+_SHORT_EPOCH = 400  # steps
 # Users are taken to come back to items if this share of them does, and this share of their targets are repeats.
 _REPEATING_USERS, _REPEATS = 0.05, 0.01
 # Ranking this many user-item pairs costs about as much as training on one target.
@@ -24,6 +25,10 @@ _PAIRS_PER_TARGET = 5000
 # So many pairs take a few seconds, which is never worth a sample.
 _CHEAP_PAIRS = 5 * 10**9
 _FEWEST_USERS = 1000
+# Validation may take this share of the training's time, unless it ranks fewer pairs than take about a second.
+_VALIDATION_SHARE, _FREE_PAIRS = 1 / 6, 5 * 10**7
+# From this many shared negatives on, it pays to train on the hard ones alone.
+_HARD_NEGATIVES, _WORTH_HARD = 32, 1000
 
 
 def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifest) -> dict[str, Any]:
@@ -54,7 +59,6 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
         choose("model.layers", 2 if density > 0.25 else 1)
         choose("model.heads", 1 if dim % 2 else 2)
     max_len = choose("model.max_len", 100 if dense and targets > 50 * users else 50)
-    choose("model.dropout", round(0.5 - 0.25 * density, 2))
     if model.name != "dt4sr" and choose("model.temperature", round(0.08 - 0.03 * density, 3)):
         choose("model.item_bias", not dense)
 
@@ -65,6 +69,11 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
     # Decay must take many epochs however long they are, or a rare item is forgotten before it is seen again.
     choose("train.weight_decay", float(f"{min(10 * batch_size / sequences, 0.1):.2g}"))
     choose("train.average_epochs", 0.0 if items > _HUGE else 4.0)
+    # The default model learns a dense log far sooner at a higher rate with less dropout, unless epochs are long anyway.
+    as_tuned = (model.name, loss.name) == ("sasrec", "sampled_softmax") and {"model.dim", "model.layers"} <= set(chosen)
+    haste = as_tuned * density * min(_SHORT_EPOCH * batch_size / sequences, 1)
+    choose("train.lr", round(0.002 + 0.003 * haste, 4))
+    choose("model.dropout", round(0.5 - 0.25 * density - 0.1 * haste, 2))
 
     many_shared = loss.name == "sampled_softmax" and loss.sampling in ("auto", "shared")
     negatives = choose("loss.negatives", 4096 if many_shared and not dense else _NEGATIVES.get(loss.name, 1))
@@ -72,11 +81,20 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
         # Among very many items, uniform negatives alone hardly ever hit a likely one.
         mixed = many_shared and "loss.sampling" not in decided and items > 1000 and (dense or items > 65_536)
         chosen["loss.sampling"] = "per_position" if negatives <= _MOST_PER_POSITION else "mixed" if mixed else "shared"
+    shared = chosen.get("loss.sampling", loss.sampling) != "per_position"
+    if loss.name == "sampled_softmax" and shared and min(negatives, items) >= _WORTH_HARD:
+        choose("loss.hard_negatives", _HARD_NEGATIVES)
 
     trained = targets if train.windows else min(targets, users * max_len)
     if train.max_steps:
         trained = min(trained, train.max_steps * batch_size * min(-(-trained // users), max_len))
-    choose("eval.max_users", _evaluated_users(manifest, trained))
+    sample = choose("eval.max_users", _evaluated_users(manifest, trained))
+    if draft.eval.protocols[:1] == ["full"]:
+        pairs = min(sample or math.inf, manifest.users_in("valid")) * items
+        every = math.ceil(pairs / _PAIRS_PER_TARGET / _VALIDATION_SHARE / max(trained, 1)) if pairs > _FREE_PAIRS else 1
+        choose("eval.every_epochs", max(min(every, train.patience // 2 if train.patience else every, 3), 1))
+        if "train.patience" not in decided:
+            choose("train.min_gain", 0.01)
     choose("eval.exclude_seen", not _users_come_back(manifest.repeats))
     return chosen
 

@@ -39,7 +39,8 @@ class OpenRun:
     @property
     def _limits(self) -> list[Any]:
         train = self.settings.train
-        return [train.epochs, train.max_steps, train.patience, self.settings.eval.cutoffs]
+        limits = [train.epochs, train.max_steps, train.patience, self.settings.eval.cutoffs]
+        return [*limits, train.min_gain] if train.min_gain else limits
 
     @property
     def finished(self) -> bool:

@@ -64,8 +64,11 @@ class Loop:
         self._checkpoints.save(progress)
         self._checkpoints.wait()
         if self._out_of_patience():
-            patience = self._job.settings.train.patience
-            self._link.send(Note(f"Stopped after epoch {progress.epochs}: no gain in train.patience={patience} epochs"))
+            train = self._job.settings.train
+            gain = f"no gain above train.min_gain={train.min_gain:g}" if train.min_gain else "no gain"
+            self._link.send(
+                Note(f"Stopped after epoch {progress.epochs}: {gain} in train.patience={train.patience} epochs")
+            )
         return self._scorer, self._choose_model()
 
     def _train_until(self, stop: int) -> None:
@@ -147,9 +150,13 @@ class Loop:
         return valid, value if self.progress.best_step is None or value > self.progress.best_metric else None
 
     def _out_of_patience(self) -> bool:
-        progress, patience = self.progress, self._job.settings.train.patience
-        validated = bool(progress.history and progress.history[-1].valid)
-        return validated and 0 < patience <= progress.epochs - progress.best_epoch
+        """Whether the validation just now ended `patience` epochs that did not add `min_gain` to the best metric."""
+        train, settings, history = self._job.settings.train, self._job.settings.eval, self.progress.history
+        if not (train.patience and history and history[-1].valid):
+            return False
+        earlier = (record.valid for record in history[: -train.patience] if record.valid)
+        before = max((valid[settings.protocols[0]][settings.metric] for valid in earlier), default=-math.inf)
+        return self.progress.best_metric <= before * (1 + train.min_gain)
 
     def _choose_model(self) -> int:
         """Puts the best weights into the scorer.

@@ -27,6 +27,14 @@ class TrainSettings:
     patience: int = option(
         6, "Stop after this many epochs without a better validation metric; 0 never stops.", at_least=0, free=True
     )
+    min_gain: float = option(
+        0.0,
+        "Also stop once train.patience epochs have raised the best validation metric by no more than this share of it.",
+        at_least=0,
+        free=True,
+        by_log=True,
+        before=0.0,
+    )
     init_from: str | None = option(None, "A run whose model gives the first weights. Known items keep their rows.")
     old_until: str | None = option(
         None, "Targets up to this ISO date count as old. Default: none, or those that train.init_from's log covers."
@@ -50,7 +58,7 @@ class TrainSettings:
         "Streams of users that feed a step; workers beyond this number get none. Default: the batch size, up to 128.",
         at_least=1,
     )
-    lr: float = option(2e-3, "Adam's learning rate.", above=0)
+    lr: float = option(2e-3, "Adam's learning rate.", above=0, by_log=True)
     table_lr_scale: float = option(3.0, "The item table's learning rate, as a multiple of train.lr.", above=0)
     warmup_steps: int = option(0, "Steps over which the learning rates rise from 0.", at_least=0)
     decay_epochs: int = option(

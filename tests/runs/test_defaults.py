@@ -20,6 +20,35 @@ def test_a_dense_log_gets_more_depth_and_less_dropout_and_a_huge_catalog_less_me
     assert huge.train.weight_decay < 0.1 * sparse.train.weight_decay
 
 
+def test_only_the_tuned_model_on_a_dense_log_gets_a_higher_rate():
+    def rate(*arguments):
+        return chosen(6000, 3400, 10**6, *arguments).train.lr
+
+    assert rate() == 0.005
+    assert {rate(other) for other in ("model.layers=8", "model.dim=512", "model.name=hstu", "loss.name=bce")} == {0.002}
+    assert chosen(20_000, 12_000, 140_000).train.lr == 0.002
+
+
+def test_hard_negatives_are_drawn_only_from_many_shared_ones():
+    def hard(items, *arguments):
+        return chosen(20_000, items, 150_000, *arguments).loss.hard_negatives
+
+    assert hard(12_000) == hard(12_000, "model.name=dt4sr") == 32
+    others = ("loss.negatives=256", "loss.sampling=per_position", "loss.name=gbce", "loss.hard_negatives=0")
+    assert {hard(500), *(hard(12_000, other) for other in others)} == {0}
+
+
+def test_a_costly_validation_is_rarer_and_a_given_patience_keeps_its_meaning():
+    def schedule(users, items, events, *arguments):
+        settings = chosen(users, items, events, *arguments)
+        return settings.eval.every_epochs, settings.train.min_gain
+
+    assert schedule(20_000, 12_000, 150_000) == (3, 0.01)
+    assert schedule(6000, 3400, 10**6) == schedule(300, 150, 2000) == (1, 0.01)
+    assert schedule(20_000, 12_000, 150_000, "train.patience=2") == (1, 0)
+    assert schedule(20_000, 12_000, 150_000, "eval.protocols=[sampled100]") == (1, 0)
+
+
 @given(
     st.integers(1, 10**9),
     st.integers(1, 10**9),

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from seqrec_dist.errors import UserError
+from seqrec_dist.train import train
 from seqrec_dist.training.batches import Batches
 from tests.support import (
     LIKE_SGD,
@@ -72,6 +73,18 @@ def test_early_stopping_tests_the_best_epochs_weights(workers, small_log, tmp_pa
     assert metrics_of(tmp_path / "run")["valid"]["full"] == best["valid"]["full"]
     workers.train(2, tmp_path / "cut", *arguments, f"train.epochs={best['epoch']}")
     torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(tmp_path / "cut"), rtol=0, atol=0)
+
+
+def test_a_small_gain_stops_training_and_a_lower_bar_continues_it(small_log, tmp_path):
+    arguments = [f"data.path={small_log}", f"run.dir={tmp_path}", *TINY, "train.epochs=100", "train.patience=4"]
+    arguments += ["eval.every_epochs=2", "eval.metric=mrr"]
+    for min_gain in (0.5, 0):
+        before = len(history_of(tmp_path)) if not min_gain else 0
+        train(*arguments, f"train.min_gain={min_gain}")
+        best = np.maximum.accumulate([record["valid"]["full"]["mrr"] for record in history_of(tmp_path)[1::2]])
+        gained = best[2:] > best[:-2] * (1 + min_gain)
+        assert gained.tolist() == [True] * (len(gained) - 1) + [False]
+        assert len(history_of(tmp_path)) > before
 
 
 def test_an_epoch_has_one_target_for_each_next_item_within_max_len(workers, tmp_path):
