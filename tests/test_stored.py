@@ -2,10 +2,11 @@
 
 `version-1` holds `log.csv`, its prepared `dataset`, a two-epoch run of each model, and the lists which that run gave.
 `version-1-runs` holds more that release 0.1.0 made: the default with its item bias, a refit, two workers at ZeRO 2,
-and a search. Beside each is its command, and for the runs the losses that 0.1.0 gave when it trained a third epoch.
+and a search. Beside each is its command.
 """
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -69,18 +70,23 @@ def test_a_stored_checkpoint_gives_the_runs_model_again_and_trains_on(stored, wo
     assert newest["loss"] < history[-1]["loss"]
 
 
-@pytest.mark.parametrize(("name", "size"), [("default", 1), ("refit", 1), ("zero2", 2)])
+@pytest.mark.parametrize(
+    ("name", "size", "loss"), [("default", 1, 6.8754518), ("refit", 1, 10.3698302), ("zero2", 2, 10.2975407)]
+)
 def test_a_stored_run_gives_its_lists_and_its_command_trains_on_as_it_did(
-    stored_runs, workers, monkeypatch, capsys, name, size
+    stored_runs, workers, monkeypatch, capsys, name, size, loss
 ):
+    """`loss` is what 0.1.0 gave for a third epoch with dropout turned off, since its masks are another release's."""
     monkeypatch.setattr(training, "launch", workers.launch(size))
     gave = assert_gives_its_lists(stored_runs, name)
     train(*gave["command"])
     assert capsys.readouterr().out.count("This run is finished") == 1
     assert_gives_its_lists(stored_runs, name)
+    for file in (stored_runs / name / "run.json", stored_runs / name / "config.yaml"):
+        file.write_text(re.sub(r'(dropout"?): 0.5', r"\1: 0.0", file.read_text()))
     train(*gave["command"], "train.epochs=3")
     losses = [record["loss"] for record in history_of(stored_runs / name)]
-    assert losses == pytest.approx(gave["losses_when_continued"], rel=1e-4)
+    assert losses == pytest.approx([*gave["losses_when_continued"][:2], loss], rel=1e-4)
 
 
 def test_a_stored_search_keeps_its_trials(stored_runs, capsys):

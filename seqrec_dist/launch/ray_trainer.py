@@ -52,8 +52,8 @@ def fit(task: Task, cluster: ClusterSettings, workers: int, resources: dict[str,
         ).fit()
 
 
-def _worker(*arguments: Any) -> None:
-    pkgutil.resolve_name("seqrec_dist.launch.ray_workers:run_worker")(*arguments)
+def _worker(task: Task, cluster: ClusterSettings, on_gpu: bool, coordinator: Any) -> None:
+    pkgutil.resolve_name("seqrec_dist.launch.ray_workers:run_worker")(task, cluster, on_gpu, coordinator)
 
 
 class _Backend(Backend):

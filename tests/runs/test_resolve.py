@@ -69,7 +69,7 @@ def test_the_runs_own_command_without_its_limit_lifts_the_limit(small_log, tmp_p
 
 
 NEW_KEY = """    boost: float = option(2.0, "New.", before=1.0)
-    lr: float = option(5e-3,"""
+    table_lr_scale: float = option(5.0,"""
 RESUME = """
 import sys
 from seqrec_dist.config.given import read_given
@@ -87,9 +87,9 @@ def test_a_release_with_new_keys_defaults_and_recipes_finds_and_resumes_a_run_as
     for folder in ("seqrec_dist", "configs"):
         shutil.copytree(TOP / folder, tmp_path / folder)
     for file, old, new in (
-        ("seqrec_dist/training/settings.py", r"    lr: float = option\(2e-3,", NEW_KEY),
+        ("seqrec_dist/training/settings.py", r"    table_lr_scale: float = option\(3\.0,", NEW_KEY),
         ("seqrec_dist/data/settings.py", "    ties: str", '    trim: int = option(3, "New.", before=0)\n    ties: str'),
-        ("seqrec_dist/runs/defaults.py", r"0\.5 - 0\.25 \* density", "0.1"),
+        ("seqrec_dist/runs/defaults.py", r"0\.5 - 0\.25 \* density - 0\.1 \* haste", "0.1"),
         ("configs/quick.yaml", "lr: 0.005", "lr: 0.5\n  boost: 7"),
     ):
         text, count = re.subn(old, new, (tmp_path / file).read_text())
@@ -102,4 +102,4 @@ def test_a_release_with_new_keys_defaults_and_recipes_finds_and_resumes_a_run_as
     for run, settings in zip(runs, resumed, strict=True):
         assert (settings["train"].pop("boost"), settings["data"].pop("trim")) == (1, 0)
         assert settings == yaml.safe_load(Path(run, "config.yaml").read_text())
-    assert (fresh["train"]["boost"], fresh["train"]["lr"], fresh["model"]["dropout"]) == (2, 5e-3, 0.1)
+    assert (fresh["train"]["boost"], fresh["train"]["table_lr_scale"], fresh["model"]["dropout"]) == (2, 5, 0.1)
