@@ -30,8 +30,9 @@ def saved_steps(run):
     ("size", "extra"),
     [
         (1, "train.average_epochs=1 train.weight_decay=0.1 train.decay_epochs=2"),
-        (2, "train.zero_stage=1 model.name=dt4sr"),
+        (2, "train.zero_stage=1 model.name=dt4sr loss.hard_negatives=4"),
         (2, "train.precision=fp16 train.accumulation=2 train.table_optimizer=rowwise"),
+        (1, "train.precision=bf16 train.accumulation=2 loss.hard_negatives=4 loss.sampling=mixed"),
         (3, "train.zero_stage=3 train.average_epochs=1 model.name=hstu"),
     ],
 )

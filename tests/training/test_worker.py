@@ -30,7 +30,9 @@ def test_one_two_and_three_workers_compute_the_same_run(workers, small_log, tmp_
         assert metrics_of(tmp_path / str(size)) == metrics_of(tmp_path / "1")
 
 
-@pytest.mark.parametrize("extra", ["loss.name=bpr loss.negatives=20 train.zero_stage=3", "model.name=dt4sr"])
+@pytest.mark.parametrize(
+    "extra", ["loss.name=bpr loss.negatives=20 train.zero_stage=3", "model.name=dt4sr", "loss.hard_negatives=1000000"]
+)
 def test_fewer_users_and_items_than_workers_or_negatives_neither_hang_nor_give_nan(workers, tmp_path, extra):
     log = write_log(tmp_path / "log.csv", [[0, 1, 0, 1, 0], [1]])
     for size in (1, 3):
@@ -75,16 +77,29 @@ def test_early_stopping_tests_the_best_epochs_weights(workers, small_log, tmp_pa
     torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(tmp_path / "cut"), rtol=0, atol=0)
 
 
-def test_a_small_gain_stops_training_and_a_lower_bar_continues_it(small_log, tmp_path):
-    arguments = [f"data.path={small_log}", f"run.dir={tmp_path}", *TINY, "train.epochs=100", "train.patience=4"]
-    arguments += ["eval.every_epochs=2", "eval.metric=mrr"]
-    for min_gain in (0.5, 0):
-        before = len(history_of(tmp_path)) if not min_gain else 0
+def test_a_small_gain_stops_training_and_a_lower_bar_continues_it(trained, tmp_path):
+    arguments = [f"data.path={trained / 'log.csv'}", f"run.dir={tmp_path}", *TINY, "train.batch_size=128"]
+    arguments += ["train.lr=0.02", "train.epochs=100", "train.patience=4", "eval.every_epochs=2", "eval.metric=mrr"]
+    epochs = []
+    for min_gain in (3, 0.1):
         train(*arguments, f"train.min_gain={min_gain}")
+        epochs.append(len(history_of(tmp_path)))
         best = np.maximum.accumulate([record["valid"]["full"]["mrr"] for record in history_of(tmp_path)[1::2]])
-        gained = best[2:] > best[:-2] * (1 + min_gain)
-        assert gained.tolist() == [True] * (len(gained) - 1) + [False]
-        assert len(history_of(tmp_path)) > before
+        assert (best[2:] > best[:-2] * (1 + min_gain)).tolist() == [True] * (len(best) - 3) + [False]
+    assert epochs[0] < epochs[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["sasrec", "dt4sr", "hstu"])
+def test_hard_negatives_learn_about_as_well_as_all_on_two_workers(workers, trained, tmp_path, model):
+    arguments = [f"data.path={trained / 'log.csv'}", *TINY, f"model.name={model}", "model.dim=16", "train.lr=0.02"]
+    arguments += ["train.batch_size=64", "train.epochs=8"]
+    for hard in (0, 16):
+        workers.train(2, tmp_path / str(hard), *arguments, f"loss.hard_negatives={hard}")
+    with_all, with_hard = ([record["loss"] for record in history_of(tmp_path / name)] for name in ("0", "16"))
+    assert with_hard != with_all
+    assert with_hard[-1] == pytest.approx(with_all[-1], rel=0.05)
+    assert with_hard[-1] < 0.85 * with_hard[0]
 
 
 def test_an_epoch_has_one_target_for_each_next_item_within_max_len(workers, tmp_path):
