@@ -12,6 +12,8 @@ from ours import epoch, pinned, quietly, settings_of
 from peer import REQUIREMENTS, run_peer
 
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.distributed.group import CPU
+from seqrec_dist.ops.device import gains_from_bf16
 from seqrec_dist.recommend import recommend
 from seqrec_dist.train import train
 
@@ -50,13 +52,14 @@ def _top_ten(dataset: Dataset, arguments: tuple[str, ...], scratch: Path) -> dic
 
 
 def _contestants(race: Race, dataset: Dataset, call: Any, scratch: Path) -> dict[str, Callable[[], dict[str, Any]]]:
+    precisions = {"ours": "fp32"} | ({"ours in bf16": "bf16"} if gains_from_bf16(CPU, 2**30) else {})
     ours = {"ours": lambda: call(_top_ten, dataset, race.arguments, scratch)}
     if race.work == "train":
         ours = {
             name: lambda precision=precision: call(
                 epoch, dataset.folder, *race.arguments, f"train.precision={precision}"
             )
-            for name, precision in (("ours", "fp32"), ("ours in bf16", "bf16"))
+            for name, precision in precisions.items()
         }
     # RecTools has no shared negatives, and its own for each position make a step slow.
     shared = settings_of(dataset, race.arguments).loss.sampling == "shared"

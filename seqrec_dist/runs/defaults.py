@@ -10,7 +10,7 @@ from seqrec_dist.data.repeats import Repeats
 
 # Training events per item, from where a log counts as wholly sparse to where it counts as wholly dense.
 _SPARSE, _DENSE = 12, 300
-_HUGE = 2_000_000  # items
+_LARGE, _HUGE = 24_000, 2_000_000  # items
 # The most targets in a step, and in a step on a log that would otherwise take thousands of them per epoch.
 _STEP_TARGETS, _HUGE_STEP_TARGETS = 6400, 409_600
 _NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
@@ -59,7 +59,9 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
         choose("model.layers", 2 if density > 0.25 else 1)
         choose("model.heads", 1 if dim % 2 else 2)
     max_len = choose("model.max_len", 100 if dense and targets > 50 * users else 50)
-    if model.name != "dt4sr" and choose("model.temperature", round(0.08 - 0.03 * density, 3)):
+    # A cosine is at most 1, so scores must be sharper for an item to stand out among very many.
+    sharp_enough = max(0.08 * math.log(_LARGE, max(items, _LARGE)) ** 2, 0.045)
+    if model.name != "dt4sr" and choose("model.temperature", round(min(0.08 - 0.03 * density, sharp_enough), 3)):
         choose("model.item_bias", not dense)
 
     sequences = users + targets // max_len if train.windows and targets > max_len * users else users
