@@ -37,7 +37,10 @@ def changing_rows(tables: list[Tensor], index: Tensor | None, follower: Follower
     yield rows
     if follower and before is not None:
         change = torch.sub(rows[0], before, out=before).mul_(follower.factor)
-        follower.table.add_(change) if index is None else follower.table.index_add_(0, index, change)
+        if index is None:
+            follower.table.add_(change)
+        else:
+            follower.table.index_add_(0, index, change)
     if index is not None:
         for table, changed in zip(tables, rows, strict=True):
             put_rows(table, index, changed)

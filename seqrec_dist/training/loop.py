@@ -156,7 +156,9 @@ class Loop:
             return False
         earlier = (record.valid for record in history[: -train.patience] if record.valid)
         before = max((valid[settings.protocols[0]][settings.metric] for valid in earlier), default=-math.inf)
-        return self.progress.best_metric <= before * (1 + train.min_gain)
+        # The history may hold a better metric whose weights were lost. Patience then counts from `best_epoch` alone.
+        no_gain = train.patience <= self.progress.epochs - self.progress.best_epoch
+        return no_gain or before < self.progress.best_metric <= before * (1 + train.min_gain)
 
     def _choose_model(self) -> int:
         """Puts the best weights into the scorer.
