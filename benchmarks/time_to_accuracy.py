@@ -43,10 +43,10 @@ def seconds_to_reach(log: str, ndcg: float) -> float:
     return float("inf")
 
 
-def race_peers(log: str, minutes: float) -> None:
+def race_peers(log: str, peers: list[str], minutes: float) -> None:
     with TemporaryDirectory() as folder:
         dataset = quietly(prepare, f"data.path={log}", f"out={folder}")
-        for peer in REQUIREMENTS:
+        for peer in peers:
             curve = learning_curve(peer, dataset, 60 * minutes)
             print(f"{peer}: " + ", ".join(f"{ndcg:.4f} after {took:.0f} s" for took, ndcg in curve))
             took, best = max(curve, key=lambda point: point[1])
@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("against", choices=("peers", "versions"))
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--minutes", type=float, default=45, help="of training for each peer")
+    parser.add_argument("--only", nargs="+", choices=REQUIREMENTS, default=list(REQUIREMENTS), help="these peers")
     parser.add_argument("--cores", type=int, default=1)
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
@@ -81,7 +82,7 @@ def main() -> None:
         race_versions(Path(options.paths[0]), options.paths[1:])
     else:
         for log in options.paths:
-            race_peers(log, options.minutes)
+            race_peers(log, options.only, options.minutes)
 
 
 if __name__ == "__main__":
