@@ -71,7 +71,7 @@ def workers(driver: psutil.Popen) -> list[psutil.Process]:
     found = []
     for process in driver.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            found += [process] * " ".join(process.cmdline()).startswith("ray::RayTrainWorker")
+            found += [process] * " ".join(process.cmdline()).startswith("ray::SeqrecWorker")
     return found
 
 

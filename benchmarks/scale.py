@@ -43,7 +43,7 @@ def measure(verb: str, *settings: object) -> None:
     driver = psutil.Popen([sys.executable, "-m", f"seqrec_dist.{verb}", *map(str, settings)])
     while driver.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
-            workers = [p for p in driver.children(recursive=True) if p.name().startswith("ray::RayTrainW")]
+            workers = [p for p in driver.children(recursive=True) if p.name().startswith("ray::SeqrecW")]
             for name, process in [("driver", driver), *((f"worker {p.pid}", p) for p in workers)]:
                 peaks[name] = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
         time.sleep(0.25)

@@ -28,7 +28,6 @@ _PRIVATE = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
     "RAY_event_stats": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that takes seconds to start, for nodes that are drained
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, since Ray remembers the first that it reads
 }

@@ -1,4 +1,4 @@
-"""The user's side of a run on Ray: plans the workers, relays their news, and decides when to give up."""
+"""The user's side of a run on Ray: starts the workers, relays their news, restarts them and decides when to give up."""
 
 import time
 from collections.abc import Callable
@@ -8,16 +8,17 @@ from threading import Event as Flag
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from seqrec_dist.distributed.messages import Event, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
+from seqrec_dist.launch.ray_workers import POLL_SECONDS, Mailbox, SeqrecWorker
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.launch.signals import stop_on_signal
 from seqrec_dist.launch.task import Task
 
-POLL_SECONDS = 0.2
-# The leading worker counts as gone when it has not been in touch for this long.
+# The leading worker counts as silent when it has not been in touch for this long.
 _SILENCE_SECONDS = 5.0
 # A run that has fewer workers than it wants grows once there has been room for more this long.
 _GROW_SECONDS = 10.0
@@ -37,46 +38,19 @@ class Plan:
     def size(self) -> int:
         return max(self.fewest, min(self.room(), self.most))
 
+    def reserve(self, workers: int, cleanup: ExitStack) -> PlacementGroup:
+        """Asks for room for these workers, until `cleanup`. An autoscaler adds nodes for a request that waits."""
+        places = ray.util.placement_group([self.resources] * workers, "PACK" if "GPU" in self.resources else "SPREAD")
+        cleanup.callback(ray.util.remove_placement_group, places)  # which ends the workers in it
+        return places
 
-@dataclass(frozen=True)
-class Failure:
+
+class _Failure(Exception):
     """The workers failed for a reason that a restart may mend."""
 
-    cause: str
 
-
-@dataclass(frozen=True)
-class Result:
-    value: Any
-
-
-Message = Event | Result | Failure | UserError | Stopped
-
-
-class Coordinator:
-    """An actor that runs Ray Train and holds the workers' messages. Ending it ends the workers."""
-
-    def __init__(self) -> None:
-        self._messages: list[Message] = []
-        self._heard = float("-inf")
-        self._stop = False
-
-    def fit(self, task: Task, cluster: ClusterSettings, workers: int, resources: dict[str, float]) -> None:
-        from seqrec_dist.launch.ray_trainer import fit  # keeps Ray Train out of the driver
-
-        fit(task, cluster, workers, resources, ray.get_runtime_context().current_actor)
-
-    def post(self, messages: list[Message]) -> bool:
-        """Takes messages, and tells whether to stop."""
-        self._messages.extend(messages)
-        self._heard = float("-inf") if any(isinstance(m, Failure) for m in messages) else time.monotonic()
-        return self._stop
-
-    def collect(self, stop: bool) -> tuple[list[Message], bool]:
-        """The messages since the last call, and whether workers are running."""
-        self._stop = stop
-        messages = [self._messages.pop(0) for _ in range(len(self._messages))]
-        return messages, time.monotonic() - self._heard < _SILENCE_SECONDS
+class _Resize(Exception):
+    """Another number of workers fits the cluster better."""
 
 
 def supervise(
@@ -90,20 +64,12 @@ def supervise(
         raise UserError(f"{_shortage(plan)} Lower cluster.workers, or set cluster.device=cpu.")
 
     with stop_on_signal(stoppable) as stop:
-        supervisor = _Supervisor(task, cluster, plan, show, stop)
         try:
-            while not supervisor.run_at_size(plan.size()):
-                pass
+            return _Supervisor(task, cluster, plan, show, stop).run()
         except ray.exceptions.RayError as error:
             if stop.is_set():
                 raise Stopped("Stopped together with Ray. The same command resumes the last checkpoint.") from error
             raise UserError(f"Ray failed. The same command resumes the last checkpoint.\n{error}") from error
-    return supervisor.result
-
-
-def _start_coordinator() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0)(Coordinator).options(max_concurrency=2, scheduling_strategy=here).remote()
 
 
 def _shortage(plan: Plan) -> str:
@@ -111,14 +77,29 @@ def _shortage(plan: Plan) -> str:
     return f"The run needs {plan.fewest} workers with {each} each, and the cluster has room for {plan.room()}."
 
 
+def _results(calls: list[Any]) -> list[Any] | None:
+    """What the workers' calls returned, or None while any is running. Raises as soon as one has failed."""
+    done, running = ray.wait(calls, num_returns=len(calls), timeout=POLL_SECONDS)
+    results, errors = [], []
+    for call in done:
+        try:
+            results.append(ray.get(call))
+        except ray.exceptions.RayError as error:
+            errors.append((calls.index(call), error))
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+    if errors:
+        # When one worker dies, the others lose their connection to it. That is the less telling error.
+        rank, telling = min(errors, key=lambda failure: isinstance(failure[1], ray.exceptions.RayTaskError))
+        raised = isinstance(telling, ray.exceptions.RayTaskError)
+        cause = str(telling).strip().splitlines()[-1] if raised else "its process died"
+        raise _Failure(f"worker {rank} failed: {cause}\n{telling}")
+    return None if running else results
+
+
 class _Supervisor:
-    """Keeps a task's workers going.
-
-    Ray Train restarts workers, and this changes their number.
-
-    Ray Train's own resizing ends workers without a checkpoint, and waits up to three minutes for resources that a
-    killed job had reserved.
-    """
+    """Keeps a task's workers going. After a failure or a change of size, all start anew from the last checkpoint."""
 
     def __init__(
         self, task: Task, cluster: ClusterSettings, plan: Plan, show: Callable[[Event], None], stop: Flag
@@ -131,80 +112,91 @@ class _Supervisor:
         self._furthest = self._restarts = 0
         self._idle_since = time.monotonic()
         self._said: set[str] = set()
-        self.result: Any = None
 
-    def run_at_size(self, size: int) -> bool:
-        """Tells whether the run is finished. If not, another size fits the cluster better, or Ray Train is stuck."""
-        plan = self._plan
+    def run(self) -> Any:
+        """What the task gave on the leader."""
+        while True:
+            try:
+                with ExitStack() as cleanup:
+                    return self._run_at_size(self._plan.size(), cleanup)
+            except _Resize:
+                pass
+            except _Failure as failure:
+                self._count(str(failure))
+
+    def _run_at_size(self, size: int, cleanup: ExitStack) -> Any:
         self._show(Note(f"Starting {size} worker{'s' * (size > 1)} on Ray"))
-        with ExitStack() as cleanup:
-            coordinator = _start_coordinator()
-            cleanup.callback(ray.kill, coordinator)
-            fitting = coordinator.fit.remote(self._task, self._cluster, size, plan.resources)
-            fitted, growing, demand, ran = time.monotonic(), False, None, False
-            while True:
-                done, _ = ray.wait([fitting], timeout=POLL_SECONDS)
-                messages, running = ray.get(coordinator.collect.remote(self._stop.is_set() or growing))
-                for message in messages:
-                    if isinstance(message, Stopped) and not self._stop.is_set():
-                        return False
-                    self._handle(message)
-                if done:
-                    ray.get(fitting)
-                    return True
-                if not running:
-                    if ran and self._overdue and plan.room() >= size:  # Ray Train's own restart can stall for good
-                        self._handle(Failure("they went silent, and Ray Train did not bring them back"))
-                        self._idle_since = time.monotonic()
-                        return False
-                    self._wait_for_workers()
-                    if plan.size() != size:
-                        return False
-                    continue
-                self._idle_since = time.monotonic()
-                self._said = set()
-                ran = True
-                if size < plan.most:
-                    if demand is None:  # an autoscaler adds nodes for a request that waits
-                        demand = ray.util.placement_group([plan.resources] * (plan.most - size))
-                        cleanup.callback(ray.util.remove_placement_group, demand)
-                    fitted = fitted if plan.size() > size else time.monotonic()
-                    growing = growing or time.monotonic() - fitted > _GROW_SECONDS
+        needs, places = self._plan.resources, PlacementGroupSchedulingStrategy(self._plan.reserve(size, cleanup))
+        worker = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0), scheduling_strategy=places)
+        workers = [worker(SeqrecWorker).remote() for _ in range(size)]
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
+        for actor in (mailbox, *workers):
+            cleanup.callback(ray.kill, actor)
 
-    def _handle(self, message: Message) -> None:
-        if isinstance(message, UserError | Stopped):
-            raise message
-        if isinstance(message, Result):
-            self.result = message.value
-            return
-        if isinstance(message, Failure):
-            self._restarts += 1
-            if self._restarts > self._cluster.max_restarts:
-                raise UserError(
-                    f"The workers failed {self._restarts} times without getting further, and cluster.max_restarts is "
-                    f"{self._cluster.max_restarts}. The last cause:\n{message.cause}"
-                )
-            message = Note(f"Restarting the workers from the last checkpoint: {message.cause.splitlines()[0]}")
-        elif isinstance(message, Tick) and message.step > self._furthest:
-            self._furthest = message.step
-            self._restarts = 0
-        self._show(message)
+        seating = [worker.seat.remote() for worker in workers]
+        while (seats := _results(seating)) is None:
+            self._wait_for_workers()
+            if self._plan.size() != size:
+                raise _Resize
+        if size < self._plan.most:
+            self._plan.reserve(self._plan.most - size, cleanup)
+        ranked = sorted(seats)  # so that a node's workers have neighbouring ranks
+        calls = [workers[seats.index(seat)].run.remote(self._task, self._cluster, ranked, mailbox) for seat in ranked]
+        return self._follow(calls, mailbox)
 
-    @property
-    def _overdue(self) -> bool:
-        return time.monotonic() - self._idle_since > self._cluster.wait_seconds
+    def _follow(self, calls: list[Any], mailbox: Any) -> Any:
+        """Shows the workers' news until their calls end."""
+        size, fitted, growing, results = len(calls), time.monotonic(), False, None
+        while results is None:
+            try:
+                results = _results(calls)
+            finally:
+                silence = self._relay(mailbox, self._stop.is_set() or growing)
+            if results is None and silence > _SILENCE_SECONDS + self._cluster.wait_seconds:
+                raise _Failure("they went silent")
+            if size < self._plan.most:
+                fitted = fitted if self._plan.size() > size else time.monotonic()
+                growing = growing or time.monotonic() - fitted > _GROW_SECONDS
+        if not isinstance(results[0], Stopped):
+            return results[0]
+        if self._stop.is_set():
+            raise results[0]
+        raise _Resize if growing else _Failure("a worker got SIGTERM, and all of them saved a checkpoint")
+
+    def _relay(self, mailbox: Any, stop: bool) -> float:
+        """Trades news with the leader, and returns how long it has been silent."""
+        events, silence = ray.get(mailbox.collect.remote(stop))
+        for event in events:
+            if isinstance(event, Tick) and event.step > self._furthest:
+                self._furthest, self._restarts = event.step, 0
+            self._show(event)
+        self._idle_since, self._said = time.monotonic(), set()
+        return float(silence or 0)
+
+    def _count(self, cause: str) -> None:
+        if self._stop.is_set():
+            raise Stopped("Stopped while a worker failed. The same command resumes the last checkpoint.")
+        self._restarts += 1
+        if self._restarts > self._cluster.max_restarts:
+            raise UserError(
+                f"The workers failed {self._restarts} times without getting further, and cluster.max_restarts is "
+                f"{self._cluster.max_restarts}. The last cause:\n{cause}"
+            )
+        self._show(Note(f"Restarting the workers from the last checkpoint: {cause.splitlines()[0]}"))
 
     def _wait_for_workers(self) -> None:
         if self._stop.is_set():
             raise Stopped("Stopped while no worker was running. The same command carries on.")
+        overdue = time.monotonic() - self._idle_since > self._cluster.wait_seconds
         if self._plan.room() < self._plan.fewest:
-            if self._overdue:
+            if overdue:
                 raise UserError(
                     f"{_shortage(self._plan)} Add nodes, lower cluster.workers or cluster.min_workers, or raise "
                     "cluster.wait_seconds to give an autoscaler time."
                 )
             text = f"{_shortage(self._plan)} Waiting up to {self._cluster.wait_seconds:g} s for nodes."
-        elif self._overdue:
+        elif overdue:
             text = "Still waiting for workers: other jobs hold the cluster's resources, or nodes are setting up."
         else:
             return

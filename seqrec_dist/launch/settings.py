@@ -20,7 +20,7 @@ class ClusterSettings:
     )
     wait_seconds: float = option(
         60.0,
-        "How long to wait for a cluster that lacks resources, or for Ray to restart the workers.",
+        "How long to wait for a cluster that lacks resources, or for word from the leading worker.",
         above=0,
         free=True,
     )

@@ -48,13 +48,10 @@ class Head:
         self.process, self.environment, self.dashboard = process, environment, dashboard
 
     def workers(self):
-        return self.actors("RayTrainWorker")
-
-    def actors(self, name):
         found = []
         for member in family(self.process.pid):
             with suppress(psutil.NoSuchProcess):
-                found += [member] * " ".join(member.cmdline()).startswith(f"ray::{name}")
+                found += [member] * " ".join(member.cmdline()).startswith("ray::SeqrecWorker")
         return found
 
 
@@ -128,16 +125,15 @@ def test_killed_hung_and_terminated_workers_are_restarted(head, workers, argumen
 
 
 @pytest.mark.slow
-def test_the_driver_starts_anew_when_ray_train_does_not_restart_the_workers(head, arguments, tmp_path):
+def test_a_lone_worker_that_hangs_is_replaced(head, arguments, tmp_path):
     arguments += [f"run.dir={tmp_path}", "train.epochs=100000", "checkpoint.every_steps=3", "cluster.wait_seconds=3"]
     with running(command(*arguments, "cluster.workers=1"), head.environment) as driver:
         wait_until(lambda: newest_step(tmp_path), driver)
         (worker,) = head.workers()
-        for controller in head.actors("TrainController"):
-            controller.suspend()
-        worker.kill()
-        assert any("Ray Train did not bring them back" in line for line in driver.stdout)
+        worker.suspend()
+        assert any("they went silent" in line for line in driver.stdout)
         assert any("Resumed at step" in line for line in driver.stdout)
+        wait_until(lambda: worker not in head.workers(), driver)
         driver.terminate()
         driver.communicate()
     assert driver.returncode == 75
