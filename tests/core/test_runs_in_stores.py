@@ -26,12 +26,12 @@ def checkpoints_of(run):
 
 
 @contextmanager
-def outage(server):
-    """Answers every request with 503 for a minute from now.
+def outage(server, starts):
+    """Answers every request with 503 for a minute, from the first for which `starts` holds.
 
-    A run meets the outage with whichever request is next. So one of each kind is made beside it, and must succeed too.
+    A run waits at that one request. So one of each kind is made beside it, and must succeed too.
     """
-    bucket, refused = server.new_bucket(), []
+    bucket, refused, results, end = server.new_bucket(), [], [], None
     for name in ("listed/a/file", "read", "removed/file"):
         (bucket / name).write("old")
     code = f"from seqrec_dist.core.storage import Location; print(Location.parse({str(bucket / 'read')!r}).read())"
@@ -42,18 +42,20 @@ def outage(server):
         (bucket / "removed").remove,
         lambda: subprocess.check_output([sys.executable, "-c", code]),  # a process that has not connected yet
     ]
-    end = time.monotonic() + OUTAGE_SECONDS
 
     def refuse(request):
-        if time.monotonic() < end:
+        nonlocal end
+        if end is None and starts(request):
+            end = time.monotonic() + OUTAGE_SECONDS
+            results.extend(threads.submit(call) for call in calls)
+        if end and time.monotonic() < end:
             refused.append(request.full_path)
             return 503
         return None
 
     with server.failing(refuse), ThreadPoolExecutor(len(calls)) as threads:
-        results = threads.map(lambda call: call(), calls)
         yield refused
-    assert list(results) == [b"old", [bucket / "listed/a"], None, None, b"b'old'\n"]
+    assert [result.result() for result in results] == [b"old", [bucket / "listed/a"], None, None, b"b'old'\n"]
     assert bucket.files() == [bucket / name for name in ("listed/a/file", "read", "written")]
 
 
@@ -92,13 +94,14 @@ def test_train_stops_resumes_prunes_and_outlasts_a_minute_of_503s(server, bucket
     assert first.returncode == 75, printed
     step = int(re.search(r"Stopped and saved at step (\d+)", printed)[1])
 
-    with start() as second:
-        wait_until(lambda: max(checkpoints_of(run)) > step, second)
-        with outage(server) as refused:
-            unbroken = run_command(f"data.path={small_log}", f"run.dir={local}", *arguments)
-            printed = second.communicate()[0]
+    def saves(request):
+        return request.method in ("PUT", "POST") and "checkpoints" in request.full_path
+
+    with outage(server, saves) as refused, start() as second:
+        unbroken = run_command(f"data.path={small_log}", f"run.dir={local}", *arguments)
+        printed = second.communicate()[0]
     assert (second.returncode, unbroken.returncode) == (0, 0), printed + unbroken.stderr
-    assert any(bucket.path in path and "leases" not in path for path in refused)
+    assert sum("checkpoints" in path for path in refused) > 1, "the run tried again"
     assert f"Resumed at step {step}," in printed
     assert checkpoints_of(run) == [36, 40]
     assert_same_run(str(run), local)
