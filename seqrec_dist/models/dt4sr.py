@@ -47,8 +47,8 @@ class DT4SRBlock(SASRecBlock):
     def queries_keys_values(self, x: Tensor) -> Tensor:
         return elu(self.qkv(x))
 
-    def activation(self, x: Tensor) -> Tensor:
-        return elu(x)
+    def hidden_layer(self, x: Tensor) -> Tensor:
+        return self.dropout(elu(self.hidden(x)))
 
 
 def _gaussian(embeddings: Tensor) -> tuple[Tensor, Tensor]:

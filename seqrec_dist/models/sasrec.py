@@ -40,26 +40,22 @@ class SASRecBlock(nn.Module):
 
     def forward(self, x: Tensor, tiling: Tiling) -> Tensor:
         """[slots, width] -> [the tiling's queries, width]"""
-        attended = self.attention(self.attention_norm(x), tiling)
-        x = tiling.select(x) + attended if self.residual else attended.float()
-        transformed = self.feed_forward(self.feed_forward_norm(x))
-        return x + transformed if self.residual else transformed.float()
-
-    def attention(self, x: Tensor, tiling: Tiling) -> Tensor:
-        attended = softmax_attention(self.queries_keys_values(x), tiling, self.dropout)
-        return self.dropout(self.projection(attended)) if self.projection else attended
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.hidden(x)
-        if self.gated:
-            gate, hidden = hidden.chunk(2, dim=1)
-            hidden = F.silu(gate) * hidden
+        attended = softmax_attention(self.queries_keys_values(self.attention_norm(x)), tiling, self.dropout)
+        skip = tiling.select(x) if self.residual else None
+        if self.projection:
+            x = self.projection(attended, dropout=self.dropout, add=skip).float()
         else:
-            hidden = self.activation(hidden)
-        return self.dropout(self.output(self.dropout(hidden)))
+            x = attended.float() if skip is None else skip + attended
+        normal = self.feed_forward_norm(x)
+        hidden = self._gated_layer(normal) if self.gated else self.hidden_layer(normal)
+        return self.output(hidden, dropout=self.dropout, add=x if self.residual else None).float()
 
     def queries_keys_values(self, x: Tensor) -> Tensor:
         return self.qkv(x)
 
-    def activation(self, x: Tensor) -> Tensor:
-        return F.relu(x)
+    def hidden_layer(self, x: Tensor) -> Tensor:
+        return self.hidden(x, relu=True, dropout=self.dropout)
+
+    def _gated_layer(self, x: Tensor) -> Tensor:
+        gate, hidden = self.hidden(x).chunk(2, dim=1)
+        return self.dropout(F.silu(gate) * hidden)

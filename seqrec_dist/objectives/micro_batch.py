@@ -17,7 +17,7 @@ class MicroBatch(Tensors):
     weights: [slots], the weight of a target's gradient, and 0 for a spare slot. The reported loss counts targets alike.
     hits: for shared negatives [slots, 1], which of them is the positive, or -1. Else [slots, negatives], whether it is.
     log_q_correction: [shared negatives], added to their scores. None for other negatives.
-    windows: [slots], where the random numbers start that draw a target's hard negatives. None if it meets them all.
+    offsets: [slots], where the random numbers start that draw a target's hard negatives. None if it meets them all.
     """
 
     packing: Packing
@@ -25,4 +25,4 @@ class MicroBatch(Tensors):
     weights: Tensor
     hits: Tensor
     log_q_correction: Tensor | None = None
-    windows: Tensor | None = None
+    offsets: Tensor | None = None

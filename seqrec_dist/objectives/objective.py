@@ -17,6 +17,7 @@ from seqrec_dist.ops.compiling import compiled
 from seqrec_dist.ops.device import mixed_precision, work_sizes
 from seqrec_dist.ops.hard_negatives import Candidates, draw_hard_negatives
 from seqrec_dist.ops.linear import inner, outer_sum
+from seqrec_dist.ops.picks import Picks
 from seqrec_dist.ops.rows import take_rows
 from seqrec_dist.tables.routes import shard_rows
 
@@ -41,13 +42,11 @@ class Objective(nn.Module):
         slots = len(batch.weights)
         if not len(rows):  # a worker without targets still has a spare slot
             rows = F.pad(rows, (0, 0, 0, 1))
-        if batch.windows is not None:
-            return self._on_hard_negatives(rows, batch)
+        if batch.offsets is not None or (shard is None and batch.log_q_correction is None):
+            return self._on_own_negatives(rows, batch)
         # One lookup has one gradient, where three would each fill a table with zeros.
         inputs, candidates = take_rows(rows, batch.lookups).split([slots, len(batch.lookups) - slots])
         queries, keys = self._queries(inputs, batch), self.model.keys(candidates)
-        if shard is None and batch.log_q_correction is None:
-            return self._per_position(queries, keys.view(-1, slots, keys.shape[1]), batch)
         positives, negatives = keys.split([slots, len(keys) - slots])
         positive = (queries * positives).sum(1)
         if shard is not None:
@@ -71,16 +70,6 @@ class Objective(nn.Module):
         with mixed_precision(inputs.device, self.dtype):
             return self.model(inputs, batch.packing)
 
-    def _per_position(self, queries: Tensor, keys: Tensor, batch: MicroBatch) -> Tensor:
-        """The summed loss where each target has its own negatives. keys: [1 + negatives, slots, width]."""
-        with torch.no_grad():
-            scores = (queries * keys).sum(2)
-            found = self.loss(scores[0], scores[1:].T.masked_fill(batch.hits, HIDDEN))
-            by_negative = found.by_negative.T * found.factor
-            by_score = torch.cat([found.by_positive.unsqueeze(0), by_negative]).mul_(batch.weights)
-            by_input = [(by_score.unsqueeze(2) * keys).sum(0), by_score.unsqueeze(2) * queries]
-        return _WithGradients.apply(found.loss @ batch.weights.sign(), by_input, queries, keys)
-
     def _over_shards(self, queries: Tensor, positive: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
         """The summed loss over the catalog: every worker scores all workers' queries against its own shard's `keys`."""
         group = self.loss.group
@@ -96,20 +85,24 @@ class Objective(nn.Module):
         gradients = [group.sum(by_query)[mine], by_positive[mine], by_key[: len(keys)]]
         return _WithGradients.apply(losses[mine].sum(), gradients, queries, positive, keys)
 
-    def _on_hard_negatives(self, rows: Tensor, batch: MicroBatch) -> Tensor:
-        """The summed loss where each target meets only a few of the shared negatives, drawn by their scores."""
-        assert batch.log_q_correction is not None
-        assert batch.windows is not None
+    def _on_own_negatives(self, rows: Tensor, batch: MicroBatch) -> Tensor:
+        """The summed loss where each target has a few negatives: its own, or the hard ones among those shared."""
         slots = len(batch.weights)
-        inputs, positives, negatives = batch.lookups.tensor_split([slots, 2 * slots])
+        inputs, candidates = batch.lookups[:slots], batch.lookups[slots:]
         queries, keys = self._queries(take_rows(rows, inputs), batch), self.model.keys(rows)
-        among = Candidates(positives, negatives, batch.log_q_correction, batch.hits[:, 0].contiguous(), batch.windows)
         with torch.no_grad():
-            wanted, coarse = self.loss.settings.hard_negatives, not self.model.fp32_scores
-            drawn = draw_hard_negatives(queries, keys, among, wanted, coarse)
-            found = self.loss(drawn.scores[:, 0], drawn.scores[:, 1:].clamp(min=HIDDEN))
-            by_score = torch.column_stack([found.by_positive, found.by_negative.mul_(found.factor.unsqueeze(1))])
-            gradients = drawn.gradients(by_score.mul_(batch.weights.unsqueeze(1)), queries, keys)
+            if batch.offsets is None:
+                picks = Picks.scored(queries, keys, candidates.view(-1, slots).T.contiguous())
+                negative = picks.scores[:, 1:].masked_fill(batch.hits, HIDDEN)
+            else:
+                assert batch.log_q_correction is not None
+                hits, wanted = batch.hits[:, 0].contiguous(), self.loss.settings.hard_negatives
+                among = Candidates(candidates[:slots], candidates[slots:], batch.log_q_correction, hits, batch.offsets)
+                picks = draw_hard_negatives(queries, keys, among, wanted, coarse=not self.model.fp32_scores)
+                negative = picks.scores[:, 1:].clamp(min=HIDDEN)
+            found = self.loss(picks.scores[:, 0], negative)
+            by_score = torch.column_stack([found.by_positive, found.by_negative * found.factor.unsqueeze(1)])
+            gradients = picks.gradients(by_score.mul_(batch.weights.unsqueeze(1)), queries, keys)
         return _WithGradients.apply(found.loss @ batch.weights.sign(), gradients, queries, keys)
 
     @torch.no_grad()

@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints
-from seqrec_dist.ops.device import eager_on_cpu
+from seqrec_dist.ops.device import repays_a_kernel
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
 from seqrec_dist.ops.tiling import Tile, Tiling
 
 # The kernel's threads take pieces of about this many slots.
 _PIECE = 128
-# Outside training, fewer slots than this do not repay loading the kernel.
-_FEWEST_SLOTS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +29,12 @@ class _Sequences(Tiling):
 
     earlier: NDArray[np.float32]
     pieces: Ints
+    longest_piece: int
 
 
 def softmax_tiling(packing: Packing, heads: int) -> Tiling:
     """A tiling for `softmax_attention` alone, in which every slot is a query."""
-    if not eager_on_cpu(packing.starts) or (not torch.is_grad_enabled() and len(packing.starts) < _FEWEST_SLOTS):
+    if not repays_a_kernel(packing.starts):
         return Tiling.of(packing, heads)
     starts, earlier = packing.starts.numpy(), np.zeros(len(packing.starts), np.int64)
     for first, rows, length in packing.buckets:
@@ -43,7 +42,8 @@ def softmax_tiling(packing: Packing, heads: int) -> Tiling:
         earlier[here] = (np.arange(length) - starts[here].reshape(rows, length)).ravel()
     cuts = np.arange(0, len(earlier), _PIECE)
     pieces = np.append(cuts - earlier[cuts], len(earlier))
-    return _Sequences([], heads, earlier=earlier[None].astype(np.float32), pieces=pieces)
+    longest = int(np.diff(pieces).max())
+    return _Sequences([], heads, earlier=earlier[None].astype(np.float32), pieces=pieces, longest_piece=longest)
 
 
 def softmax_attention(qkv: Tensor, tiling: Tiling, dropout: Dropout) -> Tensor:
@@ -67,19 +67,17 @@ class _FusedAttention(torch.autograd.Function):
         from seqrec_dist.ops.kernels.attention import WINDOWS, attend
         from seqrec_dist.ops.kernels.vectors import LANES
 
-        factors = WINDOWS + LANES * int(np.diff(sequences.pieces).max()) if dropout.active else 0
-        kept = dropout.mask(qkv.new_empty(1, factors)) if factors else qkv.new_empty(1, 0)
-        ctx.save_for_backward(qkv)
-        ctx.arguments = (sequences.earlier, sequences.pieces, sequences.heads, kept.numpy())
-        attended = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
-        attend(qkv.detach().numpy(), *ctx.arguments, attended.numpy())
+        factors = WINDOWS + LANES * sequences.longest_piece if dropout.active else 0
+        kept = dropout.factors((1, factors)) if factors else np.empty((1, 0), np.float32)
+        ctx.arrays = (qkv.numpy(force=True), sequences.earlier, sequences.pieces, sequences.heads, kept)
+        attended = qkv.new_empty(qkv.shape[0], qkv.shape[1] // 3)
+        attend(*ctx.arrays, attended.numpy())
         return attended
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         from seqrec_dist.ops.kernels.attention import attend_backward
 
-        (qkv,) = ctx.saved_tensors
-        by_qkv = torch.empty_like(qkv)
-        attend_backward(qkv.detach().numpy(), *ctx.arguments, gradient.contiguous().numpy(), by_qkv.numpy())
+        by_qkv = gradient.new_empty(ctx.arrays[0].shape)
+        attend_backward(*ctx.arrays, gradient.contiguous().numpy(), by_qkv.numpy())
         return by_qkv, None, None

@@ -15,6 +15,8 @@ from torch import Tensor
 GPU = "cuda"
 # From this many multiplications per target on, a CPU gains more from bf16 than the conversions cost.
 _WORTH_BF16 = 2**18
+# Outside training, fewer rows than this do not repay loading a kernel.
+_FEWEST_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ def has_kernels(device: torch.device) -> bool:
 def eager_on_cpu(x: Tensor) -> bool:
     """Whether an operator's form for the CPU applies. A traced graph takes the plain one."""
     return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def repays_a_kernel(x: Tensor) -> bool:
+    """Whether a layer with this input should run as a fused kernel. A single request for a list never waits for one."""
+    return eager_on_cpu(x) and (torch.is_grad_enabled() or len(x) >= _FEWEST_ROWS)
 
 
 def keep_freed_memory() -> None:

@@ -1,10 +1,12 @@
 """Dropout that can be replayed from a seed, and that is cheap on a CPU. The plain twin is `F.dropout`."""
 
+import math
 import random
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.ops.device import eager_on_cpu, seed_generator
@@ -23,7 +25,8 @@ class Dropout(torch.nn.Module):
         super().__init__()
         self.rate = rate
         self._offsets = random.Random(0)
-        self._series: dict[torch.dtype, Tensor] = {}
+        self._series: NDArray[np.float32] = np.empty(0, np.float32)
+        self._typed: dict[torch.dtype, Tensor] = {}
 
     @property
     def active(self) -> bool:
@@ -37,13 +40,22 @@ class Dropout(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.active:
             return x
-        return x * self.mask(x.contiguous()) if eager_on_cpu(x) else F.dropout(x, self.rate)
+        if not eager_on_cpu(x):
+            return F.dropout(x, self.rate)
+        window = self._next_window(x.numel())
+        if x.dtype not in self._typed:
+            self._typed[x.dtype] = torch.from_numpy(self._series).to(x.dtype)
+        return x * self._typed[x.dtype][window].view(x.shape)
 
-    def mask(self, x: Tensor) -> Tensor:
-        """What to multiply a contiguous `x` on a CPU by."""
-        series, offset = self._series.get(x.dtype), self._offsets.randrange(_OFFSETS)
-        if series is None or len(series) < _OFFSETS + x.numel():
+    def factors(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        """The next mask, for a kernel to multiply by."""
+        window = self._next_window(math.prod(shape))
+        return self._series[window].reshape(shape)
+
+    def _next_window(self, size: int) -> slice:
+        if len(self._series) < _OFFSETS + size:
             # A longer series starts with the shorter one, so no mask depends on the sizes that came before.
-            kept = np.random.default_rng(0).random(_OFFSETS + x.numel() * 5 // 4, np.float32) >= self.rate
-            series = self._series[x.dtype] = (torch.from_numpy(kept) / (1 - self.rate)).to(x.dtype)
-        return series.as_strided(x.shape, x.stride(), offset)
+            kept = np.random.default_rng(0).random(_OFFSETS + size * 5 // 4, np.float32) >= self.rate
+            self._series, self._typed = kept / np.float32(1 - self.rate), {}
+        offset = self._offsets.randrange(_OFFSETS)
+        return slice(offset, offset + size)

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqrec_dist.ops.picks import Picks
 from seqrec_dist.ops.rough import ALIGNMENT, rough_products
-from seqrec_dist.ops.rows import sum_rows
 
 # A target's random numbers are a window into one fixed series. These are the places at which a window can start.
-WINDOWS = 2**16
+OFFSETS = 2**16
 _SCORES_AT_A_TIME = 2**18
 
 
@@ -25,48 +25,31 @@ class Candidates:
     """What targets are scored against, as rows of the keys.
 
     positives: [targets]. negatives: [shared], for all targets. bias: [shared], added to their scores.
-    hits: [targets], which of the negatives is left out, or -1. windows: [targets], below `WINDOWS`.
+    hits: [targets], which of the negatives is left out, or -1. offsets: [targets], below `OFFSETS`.
     """
 
     positives: Tensor
     negatives: Tensor
     bias: Tensor
     hits: Tensor
-    windows: Tensor
+    offsets: Tensor
 
 
-@dataclass(frozen=True)
-class Drawn:
-    """Each target's positive and then its hard negatives: `rows` of the keys, and `scores`, both [targets, most].
-
-    A target's entries are filled up with -1 and -inf.
-    """
-
-    rows: Tensor
-    scores: Tensor
-
-    def gradients(self, by_score: Tensor, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradients by queries and by keys, given that by `scores`."""
-        entries = np.flatnonzero(self.rows.numpy() >= 0)
-        target, key = entries // self.rows.shape[1], self.rows.numpy().take(entries)
-        factors = by_score.numpy().take(entries)
-        return sum_rows(len(queries), target, key, factors, keys), sum_rows(len(keys), key, target, factors, queries)
-
-
-def draw_hard_negatives(queries: Tensor, keys: Tensor, among: Candidates, wanted: int, coarse: bool) -> Drawn:
+def draw_hard_negatives(queries: Tensor, keys: Tensor, among: Candidates, wanted: int, coarse: bool) -> Picks:
     """Draws each negative for each target with the chance `min(wanted * p, 1)`, and takes its log off the score.
 
-    `p` is about the negative's share in the target's softmax. With `coarse` it comes from a product in bytes.
+    A target's first pick is its positive. `p` is about the negative's share in the target's softmax.
+    With `coarse` it comes from a product in bytes.
     """
     from seqrec_dist.ops.kernels.negatives import draw
 
     queries, keys, shared = queries.detach().contiguous(), keys.detach().contiguous(), len(among.negatives)
     shape = len(queries), 1 + min(wanted + int(6 * wanted**0.5) + 4, shared)  # six standard deviations above the mean
-    drawn = Drawn(torch.full(shape, -1), torch.full(shape, -torch.inf))
+    drawn = Picks(torch.full(shape, -1), torch.full(shape, -torch.inf))
     drawn.rows[:, 0] = among.positives
     products = rough_products(queries, keys.index_select(0, among.negatives), coarse)
     for_all = keys.numpy(), among.negatives.numpy(), among.bias[None].numpy(), _uniform_series(shared), wanted
-    for_each = [products.units, *(x.numpy() for x in (queries, among.hits, among.windows, drawn.rows, drawn.scores))]
+    for_each = [products.units, *(x.numpy() for x in (queries, among.hits, among.offsets, drawn.rows, drawn.scores))]
     size = -(-_SCORES_AT_A_TIME * torch.get_num_threads() // shared // ALIGNMENT) * ALIGNMENT
     for some in (slice(start, start + size) for start in range(0, len(queries), size)):
         draw(*for_all, products.rough(some), *(array[some] for array in for_each))
@@ -75,5 +58,5 @@ def draw_hard_negatives(queries: Tensor, keys: Tensor, among: Candidates, wanted
 
 @cache
 def _uniform_series(negatives: int) -> NDArray[np.float32]:
-    """[1, WINDOWS + negatives], the numbers in (0, 1] with which the chances are compared."""
-    return 1 - np.random.default_rng(0).random((1, WINDOWS + negatives), np.float32)
+    """[1, OFFSETS + negatives], the numbers in (0, 1] with which the chances are compared."""
+    return 1 - np.random.default_rng(0).random((1, OFFSETS + negatives), np.float32)

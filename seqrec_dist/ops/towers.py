@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqrec_dist.ops.linear import linear
+from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.layers import dense, layer_norm
 
 
 class TowerLinear(nn.Module):
@@ -29,9 +30,12 @@ class TowerLinear(nn.Module):
         in_tower = torch.eye(towers).repeat_interleave(outputs, 0).repeat(maps, 1)
         self.register_buffer("in_tower", in_tower.unsqueeze(2), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, relu: bool = False, dropout: Dropout | None = None, add: Tensor | None = None
+    ) -> Tensor:
+        """`add + dropout(relu(the maps of x))`, with those parts that are asked for."""
         weight = self.weight if self.towers == 1 else (self.in_tower * self.weight.unsqueeze(1)).flatten(1)
-        return linear(x, weight, self.bias)
+        return dense(x, weight, self.bias, relu, dropout, add)
 
 
 class TowerNorm(nn.LayerNorm):
@@ -43,6 +47,6 @@ class TowerNorm(nn.LayerNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[1] == self.dim:
-            return super().forward(input)
+            return layer_norm(input, self.weight, self.bias, self.eps)
         normal = F.layer_norm(input.view(-1, self.dim), (self.dim,), eps=self.eps).view_as(input)
         return normal * self.weight + self.bias

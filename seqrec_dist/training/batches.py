@@ -19,7 +19,7 @@ from seqrec_dist.objectives import negatives
 from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.shared import SharedSampler
 from seqrec_dist.ops.device import has_idle_host, has_kernels, work_sizes
-from seqrec_dist.ops.hard_negatives import WINDOWS
+from seqrec_dist.ops.hard_negatives import OFFSETS
 from seqrec_dist.ops.packing import Shape, pack
 from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
@@ -95,10 +95,10 @@ class Batches:
         items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)
         hits = shared.hits(positives)[:, None] if shared else candidates[:, 1:] == candidates[:, :1]
 
-        windows = None
+        offsets = None
         if self._draws_hard:
             places = share.numbers[inputs.owners] * settings.model.max_len + ranges(0 * inputs.lengths, inputs.lengths)
-            windows = randomness.below(WINDOWS, randomness.derive_seed(seed, "hard"), places)
+            offsets = randomness.below(OFFSETS, randomness.derive_seed(seed, "hard"), places)
 
         micro_batches, passes = [], settings.train.accumulation
         for index in range(passes):
@@ -112,7 +112,7 @@ class Batches:
                 weights=layout.spread(weights[targets]),
                 hits=layout.spread(hits[targets]),
                 log_q_correction=torch.from_numpy(shared.log_q_correction) if shared else None,
-                windows=None if windows is None else layout.spread(windows[targets]),
+                offsets=None if offsets is None else layout.spread(offsets[targets]),
             )
             micro_batches.append(micro_batch.pinned(device))
         return items, tuple(micro_batches), len(positives)

@@ -43,8 +43,8 @@ def micro_batch(kind):
             torch.tensor([0.5, 0, 1]),
             torch.tensor([[0], [-1], [-1], [0]]),
         )
-        windows = torch.arange(4) if kind == "hard" else None
-        part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets, windows)
+        draws = torch.arange(4) if kind == "hard" else None
+        part = MicroBatch(packing, torch.cat([INPUTS, POSITIVES, negatives]), weights, hits, offsets, draws)
         return part, negatives.expand(4, -1), offsets
     negatives = torch.tensor([[4, 5], [2, 2], [3, 0], [0, 0]]) if kind == "per_position" else torch.zeros(4, 0).long()
     lookups = torch.cat([INPUTS, torch.column_stack([POSITIVES, negatives]).T.flatten()])

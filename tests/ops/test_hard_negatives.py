@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from seqrec_dist.ops.hard_negatives import WINDOWS, Candidates, draw_hard_negatives
+from seqrec_dist.ops.hard_negatives import OFFSETS, Candidates, draw_hard_negatives
 
 DRAWS, WANTED = 4000, 16
 
@@ -13,8 +13,8 @@ def draws_for_one_target(coarse, sharpness=12):
     keys = F.normalize(torch.randn(701, 33, generator=generator))
     query, bias = sharpness * F.normalize(keys[:40].sum(0), dim=0), torch.rand(len(keys), generator=generator)
     bias[7] = -3e4
-    zeros, windows = torch.zeros(DRAWS, dtype=torch.int64), torch.randint(WINDOWS, [DRAWS], generator=generator)
-    among = Candidates(zeros, torch.arange(len(keys)), bias, zeros, windows)
+    zeros, offsets = torch.zeros(DRAWS, dtype=torch.int64), torch.randint(OFFSETS, [DRAWS], generator=generator)
+    among = Candidates(zeros, torch.arange(len(keys)), bias, zeros, offsets)
     return query, keys, bias, draw_hard_negatives(query.expand(DRAWS, -1), keys, among, WANTED, coarse)
 
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import seqrec_dist
 from seqrec_dist.distributed.group import CPU
-from seqrec_dist.ops import linear, pointwise
+from seqrec_dist.ops import layers, linear, picks, pointwise
 from seqrec_dist.ops.adam import StepDecision, adam_on_rows, fused_adam, lerp_all_
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.rows import Follower, changing_rows, put_rows, sum_rows, take_rows, zero_table
@@ -166,3 +166,46 @@ def test_only_ops_knows_the_kind_of_device_or_calls_torchs_private_names():
         file.relative_to(package).parts[0] for file in package.rglob("*.py") if re.search(pattern, file.read_text())
     }
     assert found == {"ops"}
+
+
+@given(st.integers(1, 900), st.integers(1, 70), st.integers(1, 70), st.sampled_from(["", "relu", "add"]), st.booleans())
+def test_a_dense_layer_and_its_gradients_equal_pytorchs(rows, inputs, outputs, after, drops):
+    dropout = Dropout(0.3 * drops)
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,)] + [(rows, outputs)] * (after == "add")
+    tensors = [torch.randint(-8, 8, shape).div(8).requires_grad_() for shape in shapes]  # so that ReLUs agree on 0
+
+    def plain(x, weight, bias, add=0):
+        return add + dropout((F.relu if after == "relu" else torch.clone)(F.linear(x, weight, bias)))
+
+    def fused(x, weight, bias, add=None):
+        return layers.dense(x, weight, bias, after == "relu", dropout, add)
+
+    found = []
+    for function in (plain, fused):
+        dropout.seed(1, CPU)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(layers, "_MOST_WEIGHTS", 2**20)  # it runs on any CPU, and is chosen only where it is faster
+            found.append(with_gradients(function, *tensors))
+    assert "Dense" in found[1][0].grad_fn.name()
+    torch.testing.assert_close(*found, atol=3e-4, rtol=1e-4)
+
+
+@given(st.integers(1, 900), st.integers(8, 70))
+def test_a_layer_norm_and_its_gradients_equal_pytorchs(rows, width):
+    tensors = [x.requires_grad_() for x in (torch.randn(rows, width) + 5, torch.randn(width), torch.randn(width))]
+    got = with_gradients(lambda *given: layers.layer_norm(*given, 1e-3), *tensors)
+    expected = with_gradients(lambda x, *given: F.layer_norm(x, [width], *given, 1e-3), *tensors)
+    torch.testing.assert_close(got, expected, atol=3e-4, rtol=1e-4)
+
+
+@given(st.integers(1, 70), st.integers(1, 5), st.booleans())
+def test_picked_scores_and_their_gradients_equal_indexing(width, picked, fused):
+    queries, keys, rows = torch.randn(9, width), torch.randn(6, width), torch.randint(6, (9, picked))
+    scores, *gradients = with_gradients(
+        lambda q, k: (q @ k.T).gather(1, rows), queries.clone().requires_grad_(), keys.clone().requires_grad_()
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(picks, "eager_on_cpu", lambda _: fused)
+        found = picks.Picks.scored(queries, keys, rows)
+        got = found.scores, *found.gradients(scores.detach().cos(), queries, keys)
+    torch.testing.assert_close(got, (scores, *gradients), atol=1e-4, rtol=1e-4)

@@ -57,8 +57,7 @@ def _forward(
         _softmax(weights, qkv[queries, q], qkv[keys, k], load(earlier, 0, first), columns)
         for key in range(len(weights)):
             store(weights, key, 0, load(weights, key, 0) * _kept(kept, first * heads + head, key))
-        multiply(columns, qkv[keys, v].T, weights, False)
-        transpose(out[queries, q], columns)
+        multiply(out[queries, q], weights.T, qkv[keys, v], weights[:0])
 
 
 @part
@@ -82,8 +81,8 @@ def _backward(
         weights = scratch[len(columns) : len(columns) + count, :LANES]
         by_score = scratch[len(columns) + count : len(columns) + 2 * count, :LANES]
         _softmax(weights, qkv[queries, q], qkv[keys, k], load(earlier, 0, first), columns)
-        transpose(columns[:, :lanes], by_out[queries, q])
-        multiply(by_score, qkv[keys, v], columns, False)
+        transpose(columns, by_out[queries, q])
+        multiply(by_score, qkv[keys, v], columns, weights[:0])
 
         mean = full(0)
         for key in range(count):
@@ -95,14 +94,13 @@ def _backward(
             store(by_score, key, 0, (load(by_score, key, 0) - mean) * weight * scale)
             store(weights, key, 0, weight * _kept(kept, first * heads + head, key))
 
-        multiply(columns, qkv[keys, k].T, by_score, False)
-        transpose(by_qkv[queries, q], columns)
+        multiply(by_qkv[queries, q], by_score.T, qkv[keys, k], weights[:0])
         for slot in range(first, queries.stop):
             for column in range(0, len(columns), LANES):
                 store(by_qkv[:, k], slot, column, full(0))
                 store(by_qkv[:, v], slot, column, full(0))
-        multiply(by_qkv[keys, k], by_score[:, :lanes], qkv[queries, q], True)
-        multiply(by_qkv[keys, v], weights[:, :lanes], by_out[queries, q], True)
+        multiply(by_qkv[keys, k], by_score[:, :lanes], qkv[queries, q], by_qkv[keys, k])
+        multiply(by_qkv[keys, v], weights[:, :lanes], by_out[queries, q], by_qkv[keys, v])
 
 
 @part
@@ -129,7 +127,7 @@ def _kept(kept: Matrix, group: int, key: int) -> Vector:
 def _softmax(weights: Matrix, queries: Matrix, keys: Matrix, earlier: Vector, columns: Matrix) -> None:
     """Writes a group's attention weights, [keys, LANES]. `columns` is scratch, and lanes without a query hold junk."""
     transpose(columns, queries)
-    multiply(weights, keys, columns, False)
+    multiply(weights, keys, columns, weights[:0])
     own = lane_numbers() + (len(keys) - len(queries))
     highest = full(-np.inf)
     for key in range(len(keys)):

@@ -41,7 +41,7 @@ def draw(
     units: NDArray[np.float32],
     queries: Matrix,
     hits: Ints,
-    windows: Ints,
+    offsets: Ints,
     rows: Ints,
     scores: Matrix,
 ) -> None:
@@ -58,7 +58,7 @@ def draw(
             if hits[target] >= 0:
                 weights[0, hits[target]] = 0
             bar = (_sum(weights) + 1) / wanted
-            count = _pick(weights, bar, uniform, windows[target], picked)
+            count = _pick(weights, bar, uniform, offsets[target], picked)
             for place in range(1, count + 1):
                 negative = picked[place - 1]
                 rows[target, place] = negatives[negative]
@@ -88,13 +88,13 @@ def _sum(weights: Matrix) -> float:
 
 
 @part
-def _pick(weights: Matrix, bar: float, uniform: Matrix, window: int, drawn: Ints) -> int:
+def _pick(weights: Matrix, bar: float, uniform: Matrix, first: int, drawn: Ints) -> int:
     """Lists the places at which a weight is above `bar` times its random number. Returns how many there are."""
     count = 0
     for start in range(0, weights.shape[1], 64):
         lanes = np.uint64(0)
         for offset in range(0, 64, LANES):
-            chosen = lanes_less(load(uniform, 0, window + start + offset) * bar, load(weights, 0, start + offset))
+            chosen = lanes_less(load(uniform, 0, first + start + offset) * bar, load(weights, 0, start + offset))
             lanes |= chosen << np.uint64(offset)
         while lanes and count < len(drawn):
             drawn[count] = start + signed(trailing_zeros(lanes))

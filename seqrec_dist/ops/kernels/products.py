@@ -1,41 +1,40 @@
-"""Products and transposes of matrices so small that calling a library would take longer than the work."""
+"""Products and transposes of matrices so narrow that a library would mostly be arranging them."""
 
 from seqrec_dist.ops.kernels.jit import Matrix, part
-from seqrec_dist.ops.kernels.vectors import IN_ONE_REGISTER, LANES, broadcast, full, load, load_column, store, total
+from seqrec_dist.ops.kernels.registers import WIDTH, product_block, transpose_block
+from seqrec_dist.ops.kernels.vectors import LANES, full, load, total
 
-# Eight registers of sums keep a CPU's multipliers busy.
-_ROWS = 8 if IN_ONE_REGISTER else 4
+# Twelve registers of sums keep a CPU's multipliers busy, and leave four for the factors.
+_THREE_WIDE, _TWO_WIDE, _ONE_WIDE = product_block(4, 3), product_block(6, 2), product_block(8, 1)
 
 
 @part
-def multiply(out: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
-    """`out = a @ b`, or with `add` `out += a @ b`. The sums of `_ROWS` rows stay in registers."""
-    last = len(a) - 1
-    for column in range(0, out.shape[1], LANES):
-        for row in range(0, len(a), _ROWS):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = full(0)
-            for inner in range(a.shape[1]):
-                factor = load(b, inner, column)
-                s0 += broadcast(a, row, inner) * factor
-                s1 += broadcast(a, min(row + 1, last), inner) * factor
-                s2 += broadcast(a, min(row + 2, last), inner) * factor
-                s3 += broadcast(a, min(row + 3, last), inner) * factor
-                if _ROWS > 4:
-                    s4 += broadcast(a, min(row + 4, last), inner) * factor
-                    s5 += broadcast(a, min(row + 5, last), inner) * factor
-                    s6 += broadcast(a, min(row + 6, last), inner) * factor
-                    s7 += broadcast(a, min(row + 7, last), inner) * factor
-            for below, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                if below < _ROWS and row + below <= last:
-                    store(out, row + below, column, sums + load(out, row + below, column) if add else sums)
+def multiply(out: Matrix, a: Matrix, b: Matrix, start: Matrix) -> None:
+    """`out = start + a @ b`. `start` may be `out`, or have no rows. Only `a` may have gaps within its rows."""
+    registers = -(-out.shape[1] // WIDTH)
+    if registers == 1:
+        for row in range(0, len(out), 8):
+            _ONE_WIDE(out, a, b, start, row, 0)
+        return
+    odd = registers % 2
+    for row in range(0, odd * len(out), 4):
+        _THREE_WIDE(out, a, b, start, row, 0)
+    for column in range(odd * 3 * WIDTH, out.shape[1], 2 * WIDTH):
+        for row in range(0, len(out), 6):
+            _TWO_WIDE(out, a, b, start, row, column)
 
 
 @part
 def transpose(out: Matrix, source: Matrix) -> None:
-    """Fills `out` from `source.T`, with zeros where its rows are longer than that."""
-    for row in range(len(out)):
-        for column in range(0, out.shape[1], LANES):
-            store(out, row, column, load_column(source, column, row))
+    """Fills `out`, which is `LANES` wide, from `source.T`. Columns that are left over repeat the last one."""
+    if len(out) < WIDTH:
+        for row in range(len(out)):
+            for column in range(LANES):
+                out[row, column] = source[min(column, len(source) - 1), row]
+        return
+    for row in range(0, len(out), WIDTH):
+        for column in range(0, LANES, WIDTH):
+            transpose_block(out, source, row, column)
 
 
 @part

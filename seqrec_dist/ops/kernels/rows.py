@@ -90,6 +90,14 @@ def _sort(values: Ints, starts: Ints, order: Ints) -> None:
 
 
 @kernel
+def score_picks(queries: Matrix, keys: Matrix, rows: Ints, scores: Matrix) -> None:
+    """`scores[q, p] = queries[q] @ keys[rows[q, p]]`"""
+    for query in prange(len(rows)):
+        for pick in range(rows.shape[1]):
+            scores[query, pick] = dot(queries, signed(query), keys, rows[query, pick])
+
+
+@kernel
 def normalize(
     vectors: Matrix, gradient: Matrix, length: float, last_apart: bool, factor: float, offset: float, out: Matrix
 ) -> None:

@@ -23,7 +23,6 @@ IN_ONE_REGISTER = "+avx512bw" in FEATURES
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
-_NUMBERS = _INTS(list(range(LANES)))
 
 
 class _Vector(types.Type):
@@ -55,12 +54,12 @@ def _instruction(returns: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    return value if kind == VECTOR else _repeat(builder, context.cast(builder, value, kind, types.float32))
+    return value if kind == VECTOR else repeat(builder, context.cast(builder, value, kind, types.float32))
 
 
-def _repeat(builder: Any, number: Any) -> Any:
-    empty = ir.VectorType(number.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, number, _INT(0)), empty, _INTS(None))
+def repeat(builder: Any, number: Any, lanes: int = LANES) -> Any:
+    empty, zeros = ir.VectorType(number.type, lanes)(ir.Undefined), ir.VectorType(_INT, lanes)(None)
+    return builder.shuffle_vector(builder.insert_element(empty, number, _INT(0)), empty, zeros)
 
 
 def call_llvm(builder: Any, name: str, returns: Any, *values: Any, **flags: Any) -> Any:
@@ -150,8 +149,9 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return cgutils.get_item_pointer(context, builder, kind, matrix, list(values[1:3]))
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _NUMBERS, _repeat(builder, builder.trunc(count, _INT)))
+def first_lanes(builder: Any, count: Any, lanes: int = LANES) -> Any:
+    numbers = ir.VectorType(_INT, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(count, _INT), lanes))
 
 
 @intrinsic
@@ -159,7 +159,7 @@ def broadcast(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """A vector with `matrix[row, column]` in each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _repeat(builder, builder.load(_address(context, builder, signature, values)))
+        return repeat(builder, builder.load(_address(context, builder, signature, values)))
 
     return VECTOR(matrix, types.intp, types.intp), generate
 
@@ -176,27 +176,9 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
             with whole:
                 builder.store(builder.load(pointer, align=2), loaded)
             with partial:
-                arguments = pointer, _INT(2), _first_lanes(builder, left), kind(None)
+                arguments = pointer, _INT(2), first_lanes(builder, left), kind(None)
                 builder.store(call_llvm(builder, f"masked.load.v{LANES}{name}.p0", kind, *arguments), loaded)
         return builder.load(loaded) if kind is _FLOATS else builder.sitofp(builder.load(loaded), _FLOATS)
-
-    return VECTOR(matrix, types.intp, types.intp), generate
-
-
-@intrinsic
-def load_column(_: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """The entries of a column from `row` on, and zeros past the column's end."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(matrix)(context, builder, values[0])
-        last, loaded = builder.sub(builder.extract_value(array.shape, 0), values[1].type(1)), _FLOATS(None)
-        for lane in range(LANES):
-            below = builder.add(values[1], last.type(lane))
-            below = builder.select(builder.icmp_signed("<", below, last), below, last)
-            entry = builder.load(_address(context, builder, signature, [values[0], below, values[2]]))
-            loaded = builder.insert_element(loaded, entry, _INT(lane))
-        left = builder.sub(builder.extract_value(array.shape, 0), values[1])
-        return builder.select(_first_lanes(builder, left), loaded, _FLOATS(None))
 
     return VECTOR(matrix, types.intp, types.intp), generate
 
@@ -211,10 +193,26 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
             with whole:
                 builder.store(values[3], pointer, align=4)
             with partial:
-                arguments = values[3], pointer, _INT(4), _first_lanes(builder, left)
-                call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+                _store_first(builder, values[3], pointer, left)
 
     return types.void(matrix, types.intp, types.intp, VECTOR), generate
+
+
+def _store_first(builder: Any, vector: Any, pointer: Any, count: Any) -> None:
+    """Writes some of the lanes. AVX2's masked store is so slow on AMD's CPUs that halving the vector is faster."""
+    if IN_ONE_REGISTER:
+        arguments = vector, pointer, _INT(4), first_lanes(builder, count)
+        call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+    elif half := vector.type.count // 2:
+        lanes = ir.VectorType(_INT, half)
+        low, high = (builder.shuffle_vector(vector, vector, lanes(list(range(at, at + half)))) for at in (0, half))
+        pointer, size = builder.bitcast(pointer, low.type.as_pointer()), count.type(half)
+        with builder.if_else(builder.icmp_signed(">=", count, size)) as (enough, fewer):
+            with enough:
+                builder.store(low, pointer, align=4)
+                _store_first(builder, high, builder.gep(pointer, [_INT(1)]), builder.sub(count, size))
+            with fewer:
+                _store_first(builder, low, pointer, count)
 
 
 @intrinsic
