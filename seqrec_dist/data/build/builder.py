@@ -20,8 +20,8 @@ from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.partition import Partition, Written, write_partition
 from seqrec_dist.data.build.selection import order_of_ties, select_events
+from seqrec_dist.data.build.splitting import number_items, split_users
 from seqrec_dist.data.build.stored import read_stored_events, store_events
-from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, REPEATED, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
@@ -31,7 +31,6 @@ from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
 PARTITION_EVENTS = 2_000_000
-MOST_ITEMS = 2**31 - 1
 _COPIES_AT_A_TIME = 8
 # Each build has a folder of its own, so the manifest switches from one to the next in a single write.
 _BUILD = re.compile(r"build-[0-9a-f]{12}")
@@ -136,9 +135,9 @@ def _build(
         count = -(-selection.known // PARTITION_EVENTS)
         step = say if count > 1 else lambda text: None
         step("Numbering the items")
-        num_items = _map_items(db, scratch / "items.parquet")
+        num_items = number_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
-        folders = _partition(db, count, _PLACES[ties], scratch)
+        folders = split_users(db, count, _PLACES[ties], scratch)
         events_file = f"{build.name}/events.parquet" if selection.known < events.count else None
         if events_file:
             store_events(db, _PLACES[ties], build.parent / events_file, scratch)
@@ -201,31 +200,6 @@ def _build(
         events_file=events_file,
         own_times=events.own_times,
     )
-
-
-def _map_items(db: sql.Database, file: Path) -> int:
-    """Writes the distinct items in hash order, which spreads popular ones evenly over the table's shards."""
-    query = "SELECT item FROM (SELECT DISTINCT item FROM known) ORDER BY hash(item::VARCHAR), item"
-    (num_items,) = sql.one_row(db, f"COPY ({query}) TO {sql.text(file)} ({sql.SCRATCH})")
-    if num_items > MOST_ITEMS:
-        raise UserError(f"The log has {num_items:,} items, and the limit is {MOST_ITEMS:,}.")
-    db.execute(
-        f"CREATE VIEW items AS SELECT item, file_row_number::INTEGER AS index FROM read_parquet({sql.paths([file])})"
-    )
-    return int(num_items)
-
-
-def _partition(db: sql.Database, count: int, place: str, scratch: Path) -> list[Location]:
-    """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order."""
-    db.execute("SET preserve_insertion_order = false")
-    db.execute(f"""
-        COPY (
-            SELECT user, hash(user::VARCHAR) AS hash, coalesce(index, {UNKNOWN_ITEM}) AS item, time,
-                ({place})::BIGINT AS place, (hash >> 32) * {count} >> 32 AS part
-            FROM (FROM known UNION ALL FROM later) LEFT JOIN items USING (item)
-        ) TO {sql.text(scratch / "partitions")} ({sql.SCRATCH}, DICTIONARY_SIZE_LIMIT 0, PARTITION_BY part)
-    """)
-    return sorted(Location.parse(scratch / "partitions").children(), key=lambda folder: int(folder.name.split("=")[1]))
 
 
 def _write_items(ids: Path, train_counts: Ints, target: Location) -> bytes:

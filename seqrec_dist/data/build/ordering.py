@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.errors import UserError
@@ -25,7 +24,7 @@ class Ordered:
 
 def order_events(files: list[bytes], drop_repeats: bool) -> Ordered:
     """Orders the events of a `Partition`. `drop_repeats` keeps only the first with the same user, item and time."""
-    events = pa.concat_tables(pq.ParquetFile(pa.BufferReader(file)).read(use_threads=False) for file in files)
+    events = pa.concat_tables(pa.ipc.open_file(file).read_all() for file in files)
     users, owners = _number_users(events)
     items, places = events["item"].to_numpy(), events["place"].to_numpy()
     times = None if events["time"].null_count else events["time"].to_numpy()

@@ -24,7 +24,7 @@ _GROUP_EVENTS = 16_384
 class Partition:
     """The events of some users, and how to split them.
 
-    `events` are Parquet files with `user`, its `hash`, `item` (its index), `time`, and `place`, which orders ties.
+    `events` are Arrow files with `user`, its `hash`, `item` (its index), `time`, and `place`, which orders ties.
     """
 
     prefix: str

@@ -16,8 +16,8 @@ from seqrec_dist.errors import UserError
 Database = duckdb.DuckDBPyConnection
 PROGRESS_SECONDS = 5.0
 _MOST_THREADS = 16
-# How a scratch file is written. Compressing it would take as long as the rest of its query.
-SCRATCH = "FORMAT parquet, COMPRESSION uncompressed"
+# How a scratch file is written. Compression or dictionaries would take as long as the rest of its query.
+SCRATCH = "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
 # These start the errors that our own queries raise.
 _REFUSAL, _STRAY_QUOTE = "seqrec refuses: ", "seqrec found a stray quote: "
 

@@ -9,6 +9,7 @@ import pytest
 
 from seqrec_dist.data.build import builder
 from seqrec_dist.data.dataset import Reader
+from seqrec_dist.data.logs import sql
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
 from tests.support import histories_of, item_ids, prepared, stored_users, write_log
@@ -23,6 +24,19 @@ def test_leave_one_out_holds_out_two_events_of_users_who_have_three(tmp_path):
     assert counts == {"i1": 4, "i2": 2, "i3": 0, "i4": 0, "i5": 0}
     manifest = (dataset.folder / "manifest.json").read_json()
     assert [manifest[key] for key in ("format_version", "users", "items", "events")] == [2, 4, 5, 10]
+
+
+def test_ids_that_share_a_hash_stay_apart(tmp_path, monkeypatch):
+    log = write_log(tmp_path / "log.csv", [[1, 2, 3], [3, 1, 20, 4], [4, 20, 2]])
+    expected, connect = histories_of(prepared(log)), sql.duckdb.connect
+
+    def with_a_poor_hash(**options):
+        db = connect(**options)
+        db.execute("CREATE MACRO hash(x) AS length(x)::UBIGINT")
+        return db
+
+    monkeypatch.setattr(sql.duckdb, "connect", with_a_poor_hash)
+    assert histories_of(prepared(log)) == expected
 
 
 def test_shuffled_events_in_many_partitions_equal_a_plain_sort(tmp_path, monkeypatch):
