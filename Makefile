@@ -8,7 +8,7 @@ train: .venv/installed
 	@$(BIN)/python -m seqrec_dist.train $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
