@@ -75,7 +75,7 @@ def unread_keys(settings: Settings) -> Iterator[tuple[str, str]]:
     by_loss += [] if loss.name == "sampled_softmax" else ["loss.logq", "loss.hard_negatives"]
     by_loss += [] if loss.name == "gbce" else ["loss.calibration"]
     yield from ((key, f"loss.name={loss.name}") for key in by_loss)
-    if loss.name == "sampled_softmax" and (loss.sampling == "per_position" or settings.train.compile):
+    if loss.name == "sampled_softmax" and (settings.train.compile or not loss.has_hard_negatives):
         yield "loss.hard_negatives", "train.compile=true" if settings.train.compile else "loss.sampling=per_position"
 
 

@@ -56,3 +56,8 @@ class LossSettings:
     @property
     def whole_catalog(self) -> bool:
         return self.name == "softmax"
+
+    @property
+    def has_hard_negatives(self) -> bool:
+        """Whether `hard_negatives` applies, as it does to a softmax over shared negatives."""
+        return self.name == "sampled_softmax" and self.sampling != "per_position"

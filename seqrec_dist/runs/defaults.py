@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from seqrec_dist.config.schema import Settings, values_of
@@ -10,7 +11,7 @@ from seqrec_dist.data.repeats import Repeats
 
 # Training events per item, from where a log counts as wholly sparse to where it counts as wholly dense.
 _SPARSE, _DENSE = 12, 300
-_LARGE, _HUGE = 24_000, 2_000_000  # items
+_LARGE, _MILLION, _HUGE = 24_000, 1_000_000, 2_000_000  # items
 # The most targets in a step, and in a step on a log that would otherwise take thousands of them per epoch.
 _STEP_TARGETS, _HUGE_STEP_TARGETS = 6400, 409_600
 _NEGATIVES = {"sampled_softmax": 1024, "gbce": 256}
@@ -37,68 +38,100 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
     With few events per item, what counts is a wide table, strong dropout, many negatives and a bias for each item.
     With many, it is depth, sharp scores and popular negatives.
     """
-    model, loss, train, drafted = draft.model, draft.loss, draft.train, values_of(draft)
-    users, items, targets = manifest.users_in("train"), manifest.items, manifest.train_events - manifest.users
-    density = min(max(math.log(manifest.train_events / items / _SPARSE, _DENSE / _SPARSE), 0), 1)
-    dense = density > 0.5
-    chosen: dict[str, Any] = {}
+    rule = _Rule(draft, decided, manifest)
+    max_len = rule.shape_model()
+    batch_size = rule.set_steps(max_len)
+    rule.pick_negatives()
+    rule.plan_validation(max_len, batch_size)
+    return rule.chosen
 
-    def choose(key: str, value: Any) -> Any:
+
+class _Rule:
+    def __init__(self, draft: Settings, decided: Collection[str], manifest: Manifest) -> None:
+        self._draft, self._decided, self._manifest, self._drafted = draft, decided, manifest, values_of(draft)
+        self._users, self._items = manifest.users_in("train"), manifest.items
+        self._targets = manifest.train_events - manifest.users
+        self._density = _position(manifest.train_events / manifest.items, _SPARSE, _DENSE)
+        self._dense = self._density > 0.5
+        self.chosen: dict[str, Any] = {}
+
+    def _choose(self, key: str, value: Any) -> Any:
         """The value that `key` will have, so that later choices can depend on it."""
-        if key in decided and drafted[key] is not None:
-            return drafted[key]
-        return chosen.setdefault(key, value)
+        if key in self._decided and self._drafted[key] is not None:
+            return self._drafted[key]
+        return self.chosen.setdefault(key, value)
 
-    # A small catalog gains nothing from a wide table, and a huge one cannot afford it. DT4SR's is twice as wide.
-    dim = 128 if dense or items > 200_000 else 256
-    dim = 64 if items <= 1000 or items > _HUGE or model.name == "dt4sr" else dim
-    if model.is_custom:
-        choose("model.dim", dim)
-    else:
-        dim = choose("model.dim", -(-dim // model.heads) * model.heads)
-        choose("model.layers", 2 if density > 0.25 else 1)
-        choose("model.heads", 1 if dim % 2 else 2)
-    max_len = choose("model.max_len", 100 if dense and targets > 50 * users else 50)
-    # A cosine is at most 1, so scores must be sharper for an item to stand out among very many.
-    sharp_enough = max(0.08 * math.log(_LARGE, max(items, _LARGE)) ** 2, 0.045)
-    if model.name != "dt4sr" and choose("model.temperature", round(min(0.08 - 0.03 * density, sharp_enough), 3)):
-        choose("model.item_bias", not dense)
+    def shape_model(self) -> int:
+        """Chooses the model's size and score. Returns its `max_len`."""
+        model, items, choose = self._draft.model, self._items, self._choose
+        # A small catalog gains nothing from a wide table, and a huge one cannot afford it. DT4SR's is twice as wide.
+        dim = 128 if self._dense or items > 200_000 else 256
+        dim = 64 if items <= 1000 or items > _HUGE or model.name == "dt4sr" else dim
+        if model.is_custom:
+            choose("model.dim", dim)
+        else:
+            dim = choose("model.dim", -(-dim // model.heads) * model.heads)
+            choose("model.layers", 2 if self._density > 0.25 else 1)
+            choose("model.heads", 1 if dim % 2 else 2)
+        max_len = choose("model.max_len", 100 if self._dense and self._targets > 50 * self._users else 50)
+        # A cosine is at most 1, so scores must be sharper for an item to stand out among very many.
+        sharp_enough = max(0.08 * math.log(_LARGE, max(items, _LARGE)) ** 2, 0.045)
+        temperature = round(min(0.08 - 0.03 * self._density, sharp_enough), 3)
+        if model.name != "dt4sr" and choose("model.temperature", temperature):
+            choose("model.item_bias", not self._dense)
+        return int(max_len)
 
-    sequences = users + targets // max_len if train.windows and targets > max_len * users else users
-    length = min(targets / users, max_len)  # no less than the mean number of targets in a sequence
-    batch_size = choose("train.batch_size", max(_batch_size(sequences, length), train.lanes or 1))
-    choose("train.lanes", min(batch_size, _MOST_LANES))
-    # Decay must take many epochs however long they are, or a rare item is forgotten before it is seen again.
-    choose("train.weight_decay", float(f"{min(10 * batch_size / sequences, 0.1):.2g}"))
-    choose("train.average_epochs", 0.0 if items > _HUGE else 4.0)
-    # The default model learns a dense log far sooner at a higher rate with less dropout, unless epochs are long anyway.
-    as_tuned = (model.name, loss.name) == ("sasrec", "sampled_softmax") and {"model.dim", "model.layers"} <= set(chosen)
-    haste = as_tuned * density * min(_SHORT_EPOCH * batch_size / sequences, 1)
-    choose("train.lr", round(0.002 + 0.003 * haste, 4))
-    choose("model.dropout", round(0.5 - 0.25 * density - 0.1 * haste, 2))
+    def set_steps(self, max_len: int) -> int:
+        """Chooses how much a step takes in and how it learns. Returns the batch size."""
+        draft, users, targets, choose = self._draft, self._users, self._targets, self._choose
+        sequences = users + targets // max_len if draft.train.windows and targets > max_len * users else users
+        length = min(targets / users, max_len)  # no less than the mean number of targets in a sequence
+        batch_size = choose("train.batch_size", max(_batch_size(sequences, length), draft.train.lanes or 1))
+        choose("train.lanes", min(batch_size, _MOST_LANES))
+        # Decay must take many epochs however long they are, or a rare item is forgotten before it is seen again.
+        choose("train.weight_decay", float(f"{min(10 * batch_size / sequences, 0.1):.2g}"))
+        choose("train.average_epochs", 0.0 if self._items > _HUGE else 4.0)
+        # The default model learns a dense log far sooner at a higher rate with less dropout, unless epochs are long.
+        as_tuned = (draft.model.name, draft.loss.name) == ("sasrec", "sampled_softmax")
+        as_tuned &= {"model.dim", "model.layers"} <= set(self.chosen)
+        haste = as_tuned * self._density * min(_SHORT_EPOCH * batch_size / sequences, 1)
+        choose("train.lr", round(0.002 + 0.003 * haste, 4))
+        # Among very many items, a row with half of its entries dropped no longer tells which item it is.
+        crowded = 0.5 - 0.3 * _position(self._items, _LARGE, _MILLION)
+        choose("model.dropout", round(min(0.5 - 0.25 * self._density - 0.1 * haste, crowded), 2))
+        return int(batch_size)
 
-    many_shared = loss.name == "sampled_softmax" and loss.sampling in ("auto", "shared")
-    negatives = choose("loss.negatives", 4096 if many_shared and not dense else _NEGATIVES.get(loss.name, 1))
-    if loss.sampling == "auto":
-        # Among very many items, uniform negatives alone hardly ever hit a likely one.
-        mixed = many_shared and "loss.sampling" not in decided and items > 1000 and (dense or items > 65_536)
-        chosen["loss.sampling"] = "per_position" if negatives <= _MOST_PER_POSITION else "mixed" if mixed else "shared"
-    shared = chosen.get("loss.sampling", loss.sampling) != "per_position"
-    if loss.name == "sampled_softmax" and shared and min(negatives, items) >= _WORTH_HARD:
-        choose("loss.hard_negatives", _HARD_NEGATIVES)
+    def pick_negatives(self) -> None:
+        loss, items, dense = self._draft.loss, self._items, self._dense
+        many_shared = loss.name == "sampled_softmax" and loss.sampling in ("auto", "shared")
+        negatives = self._choose("loss.negatives", 4096 if many_shared and not dense else _NEGATIVES.get(loss.name, 1))
+        if loss.sampling == "auto":
+            # Among very many items, uniform negatives alone hardly ever hit a likely one.
+            mixed = many_shared and "loss.sampling" not in self._decided and items > (1000 if dense else 65_536)
+            sampling = "per_position" if negatives <= _MOST_PER_POSITION else "mixed" if mixed else "shared"
+            self.chosen["loss.sampling"], loss = sampling, replace(loss, sampling=sampling)
+        if loss.has_hard_negatives and min(negatives, items) >= _WORTH_HARD:
+            self._choose("loss.hard_negatives", _HARD_NEGATIVES)
 
-    trained = targets if train.windows else min(targets, users * max_len)
-    if train.max_steps:
-        trained = min(trained, train.max_steps * batch_size * min(-(-trained // users), max_len))
-    sample = choose("eval.max_users", _evaluated_users(manifest, trained))
-    if draft.eval.protocols[:1] == ["full"]:
-        pairs = min(sample or math.inf, manifest.users_in("valid")) * items
-        every = math.ceil(pairs / _PAIRS_PER_TARGET / _VALIDATION_SHARE / max(trained, 1)) if pairs > _FREE_PAIRS else 1
-        choose("eval.every_epochs", max(min(every, train.patience // 2 if train.patience else every, 3), 1))
-        if "train.patience" not in decided:
-            choose("train.min_gain", 0.01)
-    choose("eval.exclude_seen", not _users_come_back(manifest.repeats))
-    return chosen
+    def plan_validation(self, max_len: int, batch_size: int) -> None:
+        train, manifest, choose = self._draft.train, self._manifest, self._choose
+        trained = self._targets if train.windows else min(self._targets, self._users * max_len)
+        if train.max_steps:
+            trained = min(trained, train.max_steps * batch_size * min(-(-trained // self._users), max_len))
+        sample = choose("eval.max_users", _evaluated_users(manifest, trained))
+        if self._draft.eval.protocols[:1] == ["full"]:
+            pairs = min(sample or math.inf, manifest.users_in("valid")) * self._items
+            every = math.ceil(pairs / _PAIRS_PER_TARGET / _VALIDATION_SHARE / max(trained, 1))
+            most = min(train.patience // 2, 3) if train.patience else 3
+            choose("eval.every_epochs", max(min(every, most), 1) if pairs > _FREE_PAIRS else 1)
+            if "train.patience" not in self._decided:
+                choose("train.min_gain", 0.01)
+        choose("eval.exclude_seen", not _users_come_back(manifest.repeats))
+
+
+def _position(value: float, low: float, high: float) -> float:
+    """From 0 at `low` to 1 at `high`, on a log scale."""
+    return min(max(math.log(value / low, high / low), 0), 1)
 
 
 def _users_come_back(repeats: Repeats | None) -> bool:

@@ -38,12 +38,6 @@ class Batch:
     targets: int
 
 
-def draws_hard_negatives(settings: WorkerSettings, device: torch.device) -> bool:
-    """Whether a target meets only some of the shared negatives. A GPU and a compiled graph are faster with all."""
-    wanted = settings.loss.hard_negatives > 0 and settings.loss.name == "sampled_softmax"
-    return wanted and has_kernels(device) and not settings.train.compile
-
-
 class Batches:
     def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
         train, loss = settings.train, settings.loss
@@ -61,7 +55,10 @@ class Batches:
         self.steps_per_epoch = self._lanes.steps
         shares = loss.sampling != "per_position" and not loss.whole_catalog
         self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
-        self._draws_hard = shares and draws_hard_negatives(settings, group.device)
+        # A GPU and a compiled graph are faster with all negatives.
+        self._draws_hard = (
+            loss.has_hard_negatives and loss.hard_negatives and has_kernels(group.device) and not train.compile
+        )
 
     def between(self, first: int, stop: int) -> Generator[Batch, None, None]:
         """This worker's batches for the run's steps from `first` to `stop`, all of one epoch."""

@@ -18,6 +18,7 @@ def test_a_dense_log_gets_more_depth_and_less_dropout_and_a_huge_catalog_less_me
     assert (sparse.model.item_bias, dense.model.item_bias) == (True, False)
     assert (huge.model.dim, huge.train.average_epochs) == (64, 0)
     assert (sparse.model.temperature, dense.model.temperature, huge.model.temperature) == (0.08, 0.05, 0.045)
+    assert (sparse.model.dropout, huge.model.dropout) == (0.5, 0.2)
     assert huge.train.weight_decay < 0.1 * sparse.train.weight_decay
 
 

@@ -103,6 +103,16 @@ def test_a_lost_best_model_does_not_lose_the_run(workers, arguments, tmp_path):
     assert len(history_of(tmp_path)) == 4
 
 
+def test_patience_starts_anew_when_the_best_model_is_lost(workers, arguments, tmp_path):
+    arguments += ["train.lr=1e-12", "train.weight_decay=0", "train.epochs=20"]  # so no epoch beats the first
+    workers.train(1, tmp_path, *arguments, "train.patience=2")
+    assert len(history_of(tmp_path)) == 3
+    for best in tmp_path.glob("checkpoints/best-*"):
+        shutil.rmtree(best)
+    workers.train(1, tmp_path, *arguments, "train.patience=3")
+    assert len(history_of(tmp_path)) == 7, "the fourth epoch is the best one left"
+
+
 def test_nothing_is_removed_when_every_checkpoint_is_damaged(workers, arguments, tmp_path):
     workers.train(1, tmp_path, *arguments)
     for file in tmp_path.glob("checkpoints/step-*/deepspeed/*.pt"):
