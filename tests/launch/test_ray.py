@@ -224,6 +224,14 @@ def test_a_local_ray_listens_on_loopback_only_and_saves_on_sigterm(arguments, tm
     assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
 
 
+@pytest.mark.slow
+def test_each_gpu_gets_a_worker_that_sees_all_of_its_nodes():
+    root = Path(__file__).parents[2]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "5,3", "PYTHONPATH": str(root)}
+    printed = subprocess.check_output([sys.executable, "-m", "tests.launch.fake_gpus"], env=environment, text=True)
+    assert "[('3,5', '0'), ('3,5', '1')]" in printed
+
+
 HANG_AT_EXIT = """
 import os, sys, time
 from seqrec_dist.launch.ray_connection import connect
