@@ -13,6 +13,8 @@ from seqrec_dist.ops.linear import linear
 
 # The kernel's blocks are cut for x86's vector registers. Above so many weights, a library's product is faster.
 _MOST_WEIGHTS = 128 * 384 if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else 0
+# PyTorch's own norm is as fast on wider rows, and quicker to call on fewer.
+_WIDEST_NORM, _FEWEST_NORMS = 64, 3000
 _NONE = np.empty((0, 0), np.float32)
 
 
@@ -37,7 +39,7 @@ def dense(
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """`F.layer_norm` over the rows of a matrix."""
-    if repays_a_kernel(x) and x.dtype == torch.float32:
+    if repays_a_kernel(x) and x.dtype == torch.float32 and x.shape[1] <= _WIDEST_NORM and x.shape[0] >= _FEWEST_NORMS:
         return _Norm.apply(x, weight, bias, eps)
     return F.layer_norm(x, weight.shape, weight, bias, eps)
 

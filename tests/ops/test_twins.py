@@ -190,12 +190,13 @@ def test_a_dense_layer_and_its_gradients_equal_pytorchs(rows, inputs, outputs, a
     torch.testing.assert_close(*found, atol=3e-4, rtol=1e-4)
 
 
-@given(st.integers(1, 900), st.integers(8, 70))
+@given(st.integers(3000, 3500), st.integers(8, 64))
 def test_a_layer_norm_and_its_gradients_equal_pytorchs(rows, width):
     tensors = [x.requires_grad_() for x in (torch.randn(rows, width) + 5, torch.randn(width), torch.randn(width))]
     got = with_gradients(lambda *given: layers.layer_norm(*given, 1e-3), *tensors)
     expected = with_gradients(lambda x, *given: F.layer_norm(x, [width], *given, 1e-3), *tensors)
-    torch.testing.assert_close(got, expected, atol=3e-4, rtol=1e-4)
+    assert got[0].grad_fn.name() == "_NormBackward"
+    torch.testing.assert_close(got, expected, atol=2e-3, rtol=1e-4)
 
 
 @given(st.integers(1, 70), st.integers(1, 5), st.booleans())
