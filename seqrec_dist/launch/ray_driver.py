@@ -77,6 +77,14 @@ def _shortage(plan: Plan) -> str:
     return f"The run needs {plan.fewest} workers with {each} each, and the cluster has room for {plan.room()}."
 
 
+def _start_actors(kind: type, count: int, cleanup: ExitStack, **options: Any) -> list[Any]:
+    remote: Any = ray.remote(**options)(kind)
+    actors = [remote.remote() for _ in range(count)]
+    for actor in actors:
+        cleanup.callback(ray.kill, actor)
+    return actors
+
+
 def _results(calls: list[Any]) -> list[Any] | None:
     """What the workers' calls returned, or None while any is running. Raises as soon as one has failed."""
     done, running = ray.wait(calls, num_returns=len(calls), timeout=POLL_SECONDS)
@@ -127,12 +135,10 @@ class _Supervisor:
     def _run_at_size(self, size: int, cleanup: ExitStack) -> Any:
         self._show(Note(f"Starting {size} worker{'s' * (size > 1)} on Ray"))
         needs, places = self._plan.resources, PlacementGroupSchedulingStrategy(self._plan.reserve(size, cleanup))
-        worker = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0), scheduling_strategy=places)
-        workers = [worker(SeqrecWorker).remote() for _ in range(size)]
+        options = {"num_cpus": needs["CPU"], "num_gpus": needs.get("GPU", 0), "scheduling_strategy": places}
+        workers = _start_actors(SeqrecWorker, size, cleanup, **options)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
-        for actor in (mailbox, *workers):
-            cleanup.callback(ray.kill, actor)
+        (mailbox,) = _start_actors(Mailbox, 1, cleanup, num_cpus=0, scheduling_strategy=here)
 
         seating = [worker.seat.remote() for worker in workers]
         while (seats := _results(seating)) is None:

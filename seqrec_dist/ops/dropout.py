@@ -56,6 +56,6 @@ class Dropout(torch.nn.Module):
         if len(self._series) < _OFFSETS + size:
             # A longer series starts with the shorter one, so no mask depends on the sizes that came before.
             kept = np.random.default_rng(0).random(_OFFSETS + size * 5 // 4, np.float32) >= self.rate
-            self._series, self._typed = kept / np.float32(1 - self.rate), {}
+            self._series, self._typed = np.divide(kept, 1 - self.rate, dtype=np.float32), {}
         offset = self._offsets.randrange(_OFFSETS)
         return slice(offset, offset + size)

@@ -199,6 +199,19 @@ def test_a_layer_norm_and_its_gradients_equal_pytorchs(rows, width):
     torch.testing.assert_close(got, expected, atol=2e-3, rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_the_layers_kernels_give_the_same_bits_on_two_threads():
+    def block(x, weight, bias):
+        hidden = layers.dense(layers.layer_norm(x, bias, bias, 1e-8), weight, bias, relu=True)
+        return layers.dense(hidden, weight, bias, add=x)
+
+    tensors, found = [torch.randn(shape, requires_grad=True) for shape in ((3100, 50), (50, 50), (50,))], []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        found.append(with_gradients(block, *tensors))
+    torch.testing.assert_close(*found, atol=0, rtol=0)
+
+
 @given(st.integers(1, 70), st.integers(1, 5), st.booleans())
 def test_picked_scores_and_their_gradients_equal_indexing(width, picked, fused):
     queries, keys, rows = torch.randn(9, width), torch.randn(6, width), torch.randint(6, (9, picked))
