@@ -137,7 +137,7 @@ def _build(
         step("Numbering the items")
         num_items = number_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
-        folders = split_users(db, count, _PLACES[ties], scratch)
+        files = split_users(db, count, _PLACES[ties], scratch)
         events_file = f"{build.name}/events.parquet" if selection.known < events.count else None
         if events_file:
             store_events(db, _PLACES[ties], build.parent / events_file, scratch)
@@ -145,12 +145,12 @@ def _build(
     partitions = (
         Partition(
             f"{build.name}/users-{number:05d}",
-            [file.read() for file in folder.files()],
+            file.read_bytes(),
             settings.split,
             selection.cut,
             drop_repeats=events.own_times,
         )
-        for number, folder in enumerate(folders)
+        for number, file in enumerate(files)
     )
     step("Writing the histories")
     parts, digest, train_ends = [], hashlib.sha256(), []

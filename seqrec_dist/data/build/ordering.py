@@ -22,9 +22,9 @@ class Ordered:
     repeats: int
 
 
-def order_events(files: list[bytes], drop_repeats: bool) -> Ordered:
+def order_events(stream: bytes, drop_repeats: bool) -> Ordered:
     """Orders the events of a `Partition`. `drop_repeats` keeps only the first with the same user, item and time."""
-    events = pa.concat_tables(pa.ipc.open_file(file).read_all() for file in files)
+    events = pa.ipc.open_stream(stream).read_all()
     users, owners = _number_users(events)
     items, places = events["item"].to_numpy(), events["place"].to_numpy()
     times = None if events["time"].null_count else events["time"].to_numpy()

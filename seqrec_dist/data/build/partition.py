@@ -24,11 +24,11 @@ _GROUP_EVENTS = 16_384
 class Partition:
     """The events of some users, and how to split them.
 
-    `events` are Arrow files with `user`, its `hash`, `item` (its index), `time`, and `place`, which orders ties.
+    `events` is an Arrow stream with `user`, its `hash`, `item` (its index), `time`, and `place`, which orders ties.
     """
 
     prefix: str
-    events: list[bytes]
+    events: bytes
     split: str
     cut: int | None
     drop_repeats: bool

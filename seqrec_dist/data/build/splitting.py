@@ -1,15 +1,18 @@
 """Numbers the items, and splits the events into partitions that each hold whole users. Both work out of core."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from seqrec_dist.core.storage import Location
+import numpy as np
+import pyarrow as pa
+
+from seqrec_dist.core.ragged import offsets_of
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
 from seqrec_dist.data.logs import sql
 from seqrec_dist.errors import UserError
 
 MOST_ITEMS = 2**31 - 1
-_BATCH_EVENTS = 2**18
+# A batch has this many events for each partition, so that writes stay large, but no more than fit in memory.
+_WRITTEN_EVENTS, _MOST_BATCH_EVENTS = 2**13, 2**21
 
 
 def number_items(db: sql.Database, file: Path) -> int:
@@ -24,10 +27,11 @@ def number_items(db: sql.Database, file: Path) -> int:
     return int(num_items)
 
 
-def split_users(db: sql.Database, count: int, place: str, scratch: Path) -> list[Location]:
-    """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order."""
-    import pyarrow.dataset as ds  # takes a quarter of a second
+def split_users(db: sql.Database, count: int, place: str, scratch: Path) -> list[Path]:
+    """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order.
 
+    Each file is an Arrow stream. Appending to those takes half the time of DuckDB's own partitioned `COPY`.
+    """
     # A join on hashes takes a fraction of the time and memory of one on text. It is exact if no two items share one.
     (distinct,) = sql.one_row(db, "SELECT count(DISTINCT hash(item)) = count(*) FROM items")
     key = "hash(item)" if distinct else "item"
@@ -40,16 +44,20 @@ def split_users(db: sql.Database, count: int, place: str, scratch: Path) -> list
             UNION ALL BY NAME
             SELECT later.*, coalesce(index, {UNKNOWN_ITEM}) AS index FROM later LEFT JOIN items USING (item)
         )
-    """).to_arrow_reader(_BATCH_EVENTS)
-    folder = scratch / "partitions"
-    # Arrow writes partitions in half of DuckDB's time. It heeds no Ctrl-C, so this thread waits beside it.
-    with ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(
-            ds.write_dataset, events, folder, format="arrow", partitioning=["part"], max_partitions=count
-        )
-        try:
-            writing.result()
-        except KeyboardInterrupt:
-            db.interrupt()
-            raise
-    return sorted(Location.parse(folder).children(), key=lambda part: int(part.name))
+    """)
+    files = [scratch / f"partition-{number}" for number in range(count)]
+    for batch in events.to_arrow_reader(min(_WRITTEN_EVENTS * count, _MOST_BATCH_EVENTS)):
+        _append(batch, files)
+    return [file for file in files if file.exists()]
+
+
+def _append(events: pa.RecordBatch, files: list[Path]) -> None:
+    """Adds each event to the file of its `part`."""
+    parts = events["part"].to_numpy().astype(np.min_scalar_type(len(files)))  # NumPy sorts small numbers by counting
+    grouped, counts = events.drop_columns("part").take(np.argsort(parts, kind="stable")), np.bincount(parts)
+    starts = offsets_of(counts)
+    for part in np.flatnonzero(counts):
+        with files[part].open("ab") as file:
+            if not file.tell():
+                file.write(grouped.schema.serialize())
+            file.write(grouped.slice(starts[part], counts[part]).serialize())
