@@ -44,15 +44,19 @@ def order_events(stream: bytes, drop_repeats: bool) -> Ordered:
 
 def _number_users(events: pa.Table) -> tuple[pa.Array, Ints]:
     """The distinct users in hash order, and each event's index into them."""
-    encoded = pc.dictionary_encode(events["user"]).combine_chunks()
-    users, codes = encoded.dictionary, encoded.indices.to_numpy()
+    for column in ("hash", "user"):  # hashes are twice as quick to tell apart, unless two users share one
+        encoded = pc.dictionary_encode(events[column]).combine_chunks()
+        codes, examples = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.int64)
+        examples[codes] = np.arange(len(codes))
+        users = events["user"].take(examples).combine_chunks()
+        if pc.all(pc.equal(users.take(codes), events["user"])).as_py():
+            break
     if (counts := np.bincount(codes)).max() > MOST_USER_EVENTS:
         raise UserError(
             f"User {users[counts.argmax()].as_py()} has {counts.max():,} events, and the limit is "
             f"{MOST_USER_EVENTS:,}. If this id stands for anonymous visitors, leave it out with data.filter."
         )
-    hashes = np.empty(len(users), np.uint64)
-    hashes[codes] = events["hash"].to_numpy()
+    hashes = events["hash"].take(examples)
     order = pc.sort_indices(pa.table([hashes, users], ["hash", "id"]), [("hash", "ascending"), ("id", "ascending")])
     return users.take(order), np.argsort(order.to_numpy())[codes]
 
