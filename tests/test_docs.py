@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import seqrec_dist
 from tests.support import metrics_of
@@ -27,6 +28,7 @@ def run_commands(page, folder):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_example_of_adding_a_model_runs_and_learns(tmp_path):
     (tmp_path / "my_model.py").write_text(blocks("extending.md", "python")[0])
     run_commands("extending.md", tmp_path)
@@ -35,6 +37,7 @@ def test_the_example_of_adding_a_model_runs_and_learns(tmp_path):
     assert metrics["test"]["full"]["ndcg@10"] > 10 * metrics["baselines"]["popularity"]["full"]["ndcg@10"]
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_run(tmp_path):
     printed = run_commands("tutorial.md", tmp_path)
     assert len(pd.read_csv(tmp_path / "lists.csv")) == 5 * 1000

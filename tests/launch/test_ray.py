@@ -163,6 +163,7 @@ def test_a_cluster_that_is_too_small_says_so(head, arguments, tmp_path):
     assert "needs 5 workers with 1 CPU each, and the cluster has room for 2" in done.stderr
 
 
+@pytest.mark.slow
 def test_partitions_prepared_as_ray_tasks_equal_local_ones(head, small_log, tmp_path):
     code = "import sys; from seqrec_dist.data.build import builder; builder.PARTITION_EVENTS = 200\n"
     code += "from seqrec_dist.prepare import prepare; print(prepare(*sys.argv[1:]).manifest.fingerprint)"
