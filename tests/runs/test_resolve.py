@@ -89,7 +89,7 @@ def test_a_release_with_new_keys_defaults_and_recipes_finds_and_resumes_a_run_as
     for file, old, new in (
         ("seqrec_dist/training/settings.py", r"    table_lr_scale: float = option\(3\.0,", NEW_KEY),
         ("seqrec_dist/data/settings.py", "    ties: str", '    trim: int = option(3, "New.", before=0)\n    ties: str'),
-        ("seqrec_dist/runs/defaults.py", r'"model\.dropout", ', '"model.dropout", 0.1 * '),
+        ("seqrec_dist/runs/defaults.py", r'"model\.dropout", .*', '"model.dropout", 0.1)'),
         ("configs/quick.yaml", "lr: 0.005", "lr: 0.5\n  boost: 7"),
     ):
         text, count = re.subn(old, new, (tmp_path / file).read_text())
