@@ -8,6 +8,7 @@ from seqrec_dist.models.encoder import BlockEncoder
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.ops.attention import softmax_attention
 from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.layers import fused_block
 from seqrec_dist.ops.tiling import Tiling
 from seqrec_dist.ops.towers import TowerLinear, TowerNorm
 
@@ -31,6 +32,8 @@ class SASRecBlock(nn.Module):
         self.dropout = dropout
         self.gated = settings.gated
         self.residual = settings.residual
+        # A subclass may have other activations.
+        self.as_in_the_paper = type(self) is SASRecBlock and self.residual and not (self.gated or settings.projection)
         self.attention_norm = TowerNorm(dim, towers)
         self.qkv = TowerLinear(dim, dim, towers, maps=3)
         self.projection = TowerLinear(dim, dim, towers) if settings.projection else None
@@ -40,6 +43,10 @@ class SASRecBlock(nn.Module):
 
     def forward(self, x: Tensor, tiling: Tiling) -> Tensor:
         """[slots, width] -> [the tiling's queries, width]"""
+        if self.as_in_the_paper:
+            layers = self.attention_norm, self.qkv, self.feed_forward_norm, self.hidden, self.output
+            if (out := fused_block(x, layers, tiling, self.dropout)) is not None:
+                return out
         attended = softmax_attention(self.queries_keys_values(self.attention_norm(x)), tiling, self.dropout)
         skip = tiling.select(x) if self.residual else None
         if self.projection:

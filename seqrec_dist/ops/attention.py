@@ -3,17 +3,13 @@
 The plain twin is PyTorch's own attention on each tile. On a CPU a fused kernel takes its place, and needs no tiles.
 """
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
-from seqrec_dist.core.ragged import Ints
+from seqrec_dist.ops import fused
 from seqrec_dist.ops.device import repays_a_kernel
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
@@ -21,15 +17,6 @@ from seqrec_dist.ops.tiling import Tile, Tiling
 
 # The kernel's threads take pieces of about this many slots.
 _PIECE = 128
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Sequences(Tiling):
-    """In place of tiles, the kernel's view of a packing."""
-
-    earlier: NDArray[np.float32]
-    pieces: Ints
-    longest_piece: int
 
 
 def softmax_tiling(packing: Packing, heads: int) -> Tiling:
@@ -43,13 +30,13 @@ def softmax_tiling(packing: Packing, heads: int) -> Tiling:
     cuts = np.arange(0, len(earlier), _PIECE)
     pieces = np.append(cuts - earlier[cuts], len(earlier))
     longest = int(np.diff(pieces).max())
-    return _Sequences([], heads, earlier=earlier[None].astype(np.float32), pieces=pieces, longest_piece=longest)
+    return fused.Sequences([], heads, earlier=earlier[None].astype(np.float32), pieces=pieces, longest_piece=longest)
 
 
 def softmax_attention(qkv: Tensor, tiling: Tiling, dropout: Dropout) -> Tensor:
     """`softmax(QKᵀ / √width) V` for each head, with dropout on the weights: [slots, 3 * dim] -> [queries, dim]."""
-    if isinstance(tiling, _Sequences):
-        return _FusedAttention.apply(qkv.float().contiguous(), tiling, dropout)
+    if isinstance(tiling, fused.Sequences):
+        return fused.as_one_node(partial(fused.attention, sequences=tiling, dropout=dropout), qkv.float())
     return tiling.attend(qkv, partial(plain_attention, rate=dropout.rate if dropout.active else 0.0))
 
 
@@ -59,25 +46,3 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor, tile: Tile, rate: float = 0
     if not q.is_cpu and width % 8:  # a GPU's fused kernels take no other widths
         q, k, v = (F.pad(x, (0, -width % 8)) for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, tile.mask.to(q.dtype), rate, scale=scale)[..., :width]
-
-
-class _FusedAttention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, qkv: Tensor, sequences: _Sequences, dropout: Dropout) -> Tensor:
-        from seqrec_dist.ops.kernels.attention import WINDOWS, attend
-        from seqrec_dist.ops.kernels.vectors import LANES
-
-        factors = WINDOWS + LANES * sequences.longest_piece if dropout.active else 0
-        kept = dropout.factors((1, factors)) if factors else np.empty((1, 0), np.float32)
-        ctx.arrays = (qkv.numpy(force=True), sequences.earlier, sequences.pieces, sequences.heads, kept)
-        attended = qkv.new_empty(qkv.shape[0], qkv.shape[1] // 3)
-        attend(*ctx.arrays, attended.numpy())
-        return attended
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        from seqrec_dist.ops.kernels.attention import attend_backward
-
-        by_qkv = gradient.new_empty(ctx.arrays[0].shape)
-        attend_backward(*ctx.arrays, gradient.contiguous().numpy(), by_qkv.numpy())
-        return by_qkv, None, None

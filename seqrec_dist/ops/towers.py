@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqrec_dist.ops.dropout import Dropout
-from seqrec_dist.ops.layers import dense, layer_norm
+from seqrec_dist.ops.layers import dense
 
 
 class TowerLinear(nn.Module):
@@ -47,6 +47,6 @@ class TowerNorm(nn.LayerNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[1] == self.dim:
-            return layer_norm(input, self.weight, self.bias, self.eps)
+            return super().forward(input)
         normal = F.layer_norm(input.view(-1, self.dim), (self.dim,), eps=self.eps).view_as(input)
         return normal * self.weight + self.bias

@@ -12,11 +12,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import seqrec_dist
 from seqrec_dist.distributed.group import CPU
+from seqrec_dist.models.sasrec import SASRecBlock
+from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.ops import layers, linear, picks, pointwise
 from seqrec_dist.ops.adam import StepDecision, adam_on_rows, fused_adam, lerp_all_
+from seqrec_dist.ops.attention import softmax_tiling
 from seqrec_dist.ops.dropout import Dropout
+from seqrec_dist.ops.packing import pack
 from seqrec_dist.ops.rows import Follower, changing_rows, put_rows, sum_rows, take_rows, zero_table
 from seqrec_dist.ops.towers import TowerLinear, TowerNorm
+from tests.support import sequences
 
 
 @pytest.fixture(autouse=True)
@@ -186,29 +191,49 @@ def test_a_dense_layer_and_its_gradients_equal_pytorchs(rows, inputs, outputs, a
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(layers, "_MOST_WEIGHTS", 2**20)  # it runs on any CPU, and is chosen only where it is faster
             found.append(with_gradients(function, *tensors))
-    assert "Dense" in found[1][0].grad_fn.name()
+    assert found[1][0].grad_fn.name() == "_NodeBackward"
     torch.testing.assert_close(*found, atol=3e-4, rtol=1e-4)
 
 
-@given(st.integers(3000, 3500), st.integers(8, 64))
-def test_a_layer_norm_and_its_gradients_equal_pytorchs(rows, width):
-    tensors = [x.requires_grad_() for x in (torch.randn(rows, width) + 5, torch.randn(width), torch.randn(width))]
-    got = with_gradients(lambda *given: layers.layer_norm(*given, 1e-3), *tensors)
-    expected = with_gradients(lambda x, *given: F.layer_norm(x, [width], *given, 1e-3), *tensors)
-    assert got[0].grad_fn.name() == "_NormBackward"
-    torch.testing.assert_close(got, expected, atol=2e-3, rtol=1e-4)
+def block_with_gradients(block, lengths, heads):
+    packing = pack(sequences(lengths), 300, "line").packing
+    x = torch.randn(len(packing.starts), len(block.output.bias), generator=torch.Generator().manual_seed(0)) + 3
+    block.dropout.seed(1, CPU)
+    tiling = softmax_tiling(packing, heads)
+    return with_gradients(lambda x, *_: block(x, tiling), x.requires_grad_(), *block.parameters())
+
+
+@given(st.lists(st.integers(1, 200), min_size=1, max_size=5), st.integers(1, 2), st.integers(8, 35), st.booleans())
+def test_the_fused_block_and_its_gradients_equal_the_plain_one(lengths, heads, width, drops):
+    block = SASRecBlock(ModelSettings(dim=heads * width, heads=heads, feed_forward=1 + drops), Dropout(0.3 * drops))
+    with torch.no_grad():
+        for parameter in block.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+        # Half of the units are surely on and half surely off, since a ReLU at 0 could round either way.
+        block.hidden.bias.copy_(20 * torch.randn_like(block.hidden.bias).sign())
+        block.output.weight /= 20
+    found = []
+    for most_weights in (0, 2**20):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(layers, "_MOST_WEIGHTS", most_weights)
+            found.append(block_with_gradients(block, lengths, heads))
+    assert len(found[1][0].grad_fn.next_functions) == 11, "one node has the input and all weights"
+    torch.testing.assert_close(*found, atol=5e-3, rtol=1e-3)
+
+
+def test_a_block_calls_its_layers_if_one_has_a_hook():
+    block, calls = SASRecBlock(ModelSettings(dim=8, heads=1), Dropout(0)), []
+    block.hidden.register_forward_pre_hook(lambda *_: calls.append(1))
+    block_with_gradients(block, [5], 1)
+    assert calls == [1]
 
 
 @pytest.mark.slow
-def test_the_layers_kernels_give_the_same_bits_on_two_threads():
-    def block(x, weight, bias):
-        hidden = layers.dense(layers.layer_norm(x, bias, bias, 1e-8), weight, bias, relu=True)
-        return layers.dense(hidden, weight, bias, add=x)
-
-    tensors, found = [torch.randn(shape, requires_grad=True) for shape in ((3100, 50), (50, 50), (50,))], []
+def test_the_fused_block_gives_the_same_bits_on_two_threads():
+    block, found = SASRecBlock(ModelSettings(dim=50, heads=1), Dropout(0.2)), []
     for threads in (2, 1):
         torch.set_num_threads(threads)
-        found.append(with_gradients(block, *tensors))
+        found.append(block_with_gradients(block, [200, 30, 150] * 4, 1))
     torch.testing.assert_close(*found, atol=0, rtol=0)
 
 

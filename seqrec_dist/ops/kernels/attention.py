@@ -6,7 +6,7 @@ their columns. The kernels take:
 qkv: [slots, 3 * dim].
 earlier: [1, slots], the number of events before each slot in its sequence.
 pieces: the slots at which the work is cut, each the first of a sequence, and then the end.
-kept: [1, WINDOWS + LANES * the longest piece], dropout's factors, of which each group takes a window. Or [1, 0].
+kept: [1, WINDOWS + LANES * the longest piece], dropout's factors, of which each group takes a window. Or empty.
 """
 
 import math
@@ -24,13 +24,13 @@ _LOG2_E = math.log2(math.e)
 
 
 @kernel
-def attend(qkv: Matrix, earlier: Matrix, pieces: Ints, heads: int, kept: Matrix, out: Matrix) -> None:
-    """Writes the heads' outputs into `out`, [slots, dim]."""
+def attend(qkv: Matrix, earlier: Matrix, pieces: Ints, heads: int, kept: Matrix, add: Matrix, out: Matrix) -> None:
+    """Writes the heads' outputs into `out`, [slots, dim], plus `add` unless that is empty."""
     for task in prange((len(pieces) - 1) * heads):
         piece, head = divmod(signed(task), heads)
         slots = slice(pieces[piece], pieces[piece + 1])
         scratch = np.empty((out.shape[1] + slots.stop - slots.start, LANES), np.float32)
-        _forward(qkv, earlier, slots, head, heads, kept, out, scratch)
+        _forward(qkv, earlier, slots, head, heads, kept, add, out, scratch)
 
 
 @kernel
@@ -47,7 +47,15 @@ def attend_backward(
 
 @part
 def _forward(
-    qkv: Matrix, earlier: Matrix, slots: slice, head: int, heads: int, kept: Matrix, out: Matrix, scratch: Matrix
+    qkv: Matrix,
+    earlier: Matrix,
+    slots: slice,
+    head: int,
+    heads: int,
+    kept: Matrix,
+    add: Matrix,
+    out: Matrix,
+    scratch: Matrix,
 ) -> None:
     q, k, v = _columns(out.shape[1], head, heads)
     columns = scratch[: q.stop - q.start, :LANES]
@@ -57,7 +65,7 @@ def _forward(
         _softmax(weights, qkv[queries, q], qkv[keys, k], load(earlier, 0, first), columns)
         for key in range(len(weights)):
             store(weights, key, 0, load(weights, key, 0) * _kept(kept, first * heads + head, key))
-        multiply(out[queries, q], weights.T, qkv[keys, v], weights[:0])
+        multiply(out[queries, q], weights.T, qkv[keys, v], add[queries, q])
 
 
 @part

@@ -115,21 +115,31 @@ def norm(x: Matrix, weight: Matrix, moments: Matrix, bias: Matrix, eps: float, o
 
 
 @kernel
-def norm_backward(x: Matrix, weight: Matrix, moments: Matrix, by_out: Matrix, by_x: Matrix, by_weights: Matrix) -> None:
-    """`by_weights` gets the gradient by the weight in its first row, and that by the bias in its second."""
+def norm_backward(
+    x: Matrix, weight: Matrix, moments: Matrix, by_out: Matrix, add: Matrix, by_x: Matrix, by_weights: Matrix
+) -> None:
+    """`add` is added to `by_x`. `by_weights` gets two rows: the gradients by the weight and by the bias."""
     parts = np.empty((-(-len(x) // _TASK_ROWS), by_weights.size), np.float32)
     for task in prange(len(parts)):
         own = parts[task].reshape(by_weights.shape)
         means, first = np.empty((_ROWS, 2), np.float32), signed(task) * _TASK_ROWS
         for row in range(first, min(first + _TASK_ROWS, len(x)), _ROWS):
             rows = slice(row, row + _ROWS)
-            _norm_backward(x[rows], weight, moments[rows], by_out[rows], by_x[rows], own, row > first, means)
+            _norm_backward(x[rows], weight, moments[rows], by_out[rows], add[rows], by_x[rows], own, row > first, means)
     _add_rows(_line(by_weights), parts, False)
 
 
 @part
 def _norm_backward(
-    x: Matrix, weight: Matrix, moments: Matrix, by_out: Matrix, by_x: Matrix, sums: Matrix, onto: bool, means: Matrix
+    x: Matrix,
+    weight: Matrix,
+    moments: Matrix,
+    by_out: Matrix,
+    add: Matrix,
+    by_x: Matrix,
+    sums: Matrix,
+    onto: bool,
+    means: Matrix,
 ) -> None:
     width, share = x.shape[1], np.float32(1 / x.shape[1])
     for row in range(len(x)):
@@ -146,7 +156,8 @@ def _norm_backward(
             gradient, normal = load(by_out, row, column), _normal(x, moments, row, column)
             by_weight += gradient * normal
             by_bias += gradient
-            store(by_x, row, column, (gradient * factor - means[row, 0] - normal * means[row, 1]) * moments[row, 1])
+            value = (gradient * factor - means[row, 0] - normal * means[row, 1]) * moments[row, 1]
+            store(by_x, row, column, value + load(add, row, column) if add.size else value)
         store(sums, 0, column, by_weight)
         store(sums, 1, column, by_bias)
 
