@@ -45,7 +45,7 @@ CALLERS = {
     "_bursts": "number of targets",
     "fetch": "rows",
     "collect": "row gradients",
-    "backward": "dense gradients",
+    "step": "dense gradients",
 }
 
 

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -78,11 +78,26 @@ class Group:
 
     def exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
         """All-to-all: worker `w` gets the next `send[w]` rows of `tensor` and gives `receive[w]` rows."""
+        return self.start_exchange(tensor, send, receive)()
+
+    def start_exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Callable[[], Tensor]:
+        """Starts an `exchange`, and returns a function that waits for its rows.
+
+        On a GPU it stays in line with the other work, since NCCL can deadlock if two groups are in use at once.
+        """
         if self.size == 1:
-            return tensor
-        received = tensor.new_empty((sum(receive), *tensor.shape[1:]))
-        dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
-        return received
+            return lambda: tensor
+        received, carrier = tensor.new_empty((sum(receive), *tensor.shape[1:])), self._carrier(tensor)
+        work = dist.all_to_all_single(
+            received, tensor.contiguous(), receive, send, carrier, async_op=tensor.device == CPU
+        )
+
+        def arrived() -> Tensor:
+            if work is not None:
+                work.wait()
+            return received
+
+        return arrived
 
     def concatenate(self, tensor: Tensor, sizes: list[int]) -> Tensor:
         """Every worker's rows, in rank order. Worker `w` has `sizes[w]` of them."""

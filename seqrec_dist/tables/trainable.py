@@ -1,5 +1,6 @@
 """The table's door for gradients, with the optimizer, the weight decay and the average behind it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -49,17 +50,20 @@ class TrainableTable(ShardedTable):
             self._state["lag"] = self._average.lag
             self.scalars["lag_scale"] = torch.from_numpy(self._average.scale)
 
-    def collect(self, gradients: Tensor, route: Route, of_shard: Tensor | None = None) -> RowGradients:
-        """Sends the fetched rows' gradients to their owners, and sums those that arrive here.
+    def collect(self, gradients: Tensor, route: Route, of_shard: Tensor | None = None) -> Callable[[], RowGradients]:
+        """Sends the fetched rows' gradients to their owners. Returns a function that awaits and sums its own.
 
         `of_shard` are further gradients for the whole shard, as from a full softmax. All workers call this together.
         """
-        if route.picks is not None:
-            arrived = self.group.exchange(gradients, route.asked, route.served)
-            gradients = added_up(len(route.touched), route.picks, arrived)
-        if of_shard is None:
-            return RowGradients(route.touched, gradients)
-        return RowGradients(None, of_shard.index_add_(0, route.touched, gradients))
+        arrived = self.group.start_exchange(gradients, route.asked, route.served)
+
+        def summed() -> RowGradients:
+            sums = arrived() if route.picks is None else added_up(len(route.touched), route.picks, arrived())
+            if of_shard is None:
+                return RowGradients(route.touched, sums)
+            return RowGradients(None, of_shard.index_add_(0, route.touched, sums))
+
+        return summed
 
     def apply(self, gradients: RowGradients, step: int, lr: float, decision: StepDecision | None) -> None:
         """Takes the run's `step` with gradients from `collect`: the update, then the decay, then the average."""

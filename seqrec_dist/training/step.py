@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.model import Model, build_model
 from seqrec_dist.objectives.objective import Objective
 from seqrec_dist.ops.adam import StepDecision
-from seqrec_dist.tables.optimizers import OPTIMIZERS
+from seqrec_dist.tables.optimizers import OPTIMIZERS, RowGradients
 from seqrec_dist.tables.trainable import Decay, TrainableTable
 from seqrec_dist.training.batches import Batch
 from seqrec_dist.training.optim.average import DENSE_EVERY, DenseAverage
@@ -74,26 +75,32 @@ class Learner:
         weight = scale * group.size / batch.targets
         losses = [self.engine.backward(weight, rows, micro.to(group.device), shard) for micro in batch.micro_batches]
         assert rows.grad is not None
-        gradients = self.table.collect(rows.grad, route, None if shard is None else shard.grad)
-        if group.size > 1:
-            gradients.values.div_(group.size)
+        # The rows' gradients travel while the dense ones are averaged and applied.
+        collected = self.table.collect(rows.grad, route, None if shard is None else shard.grad)
+
+        @cache
+        def gradients() -> RowGradients:
+            sums = collected()
+            if group.size > 1:
+                sums.values.div_(group.size)
+            return sums
 
         def decide_step(dense_square: Tensor) -> StepDecision:
-            norm = group.sum(dense_square + torch.linalg.vector_norm(gradients.values).square()).sqrt()
+            norm = group.sum(dense_square + torch.linalg.vector_norm(gradients().values).square()).sqrt()
             divisor = (norm / train.clip).clamp(min=scale) if train.clip else torch.ones_like(norm) * scale
             return StepDecision(divisor, overflow=norm.isfinite().logical_not().float())
 
         lr = learning_rate(train, step, self._steps_per_epoch)
         # With neither clipping nor a loss scale there is nothing to agree on, which saves a collective.
         decision = self.engine.step(lr, decide_step if train.clip or scaled else None)
-        self.table.apply(gradients, step, lr * train.table_lr_scale, decision)
+        self.table.apply(gradients(), step, lr * train.table_lr_scale, decision)
         if self.average and step % DENSE_EVERY == 0:
             self.average.add(self.engine.weights(), step)
         if decision and scaled:
             self._scale.update(decision.overflow)
         else:
             # The sum times 0 stays NaN if any gradient is NaN or infinite, and reading it can wait.
-            self._nonfinite += decision.overflow if decision else gradients.values.sum() * 0
+            self._nonfinite += decision.overflow if decision else gradients().values.sum() * 0
         return sum(losses[1:], losses[0])
 
     def hand_over(self, model: Model) -> None:

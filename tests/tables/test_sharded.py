@@ -30,7 +30,7 @@ def round_trip(group, wanted):
     rows = table.fetch(
         route := plan_routes([np.array(wanted[(group.rank + shift) % 3], np.int64) for shift in (1, 0, 2)], 4, group)[1]
     )
-    gradients = table.collect(torch.full_like(rows, 10.0**group.rank), route).values
+    gradients = table.collect(torch.full_like(rows, 10.0**group.rank), route)().values
     return rows[:, 0].tolist(), dict(
         zip((route.touched + table.owned.start).tolist(), gradients[:, 0].tolist(), strict=True)
     )

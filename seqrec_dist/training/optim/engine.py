@@ -78,11 +78,11 @@ class Engine:
             "timers": {"throughput": {"enabled": False}},
         }
         self._engine = self._deepspeed.initialize(model=objective, optimizer=self._adam, config=config)[0]
-        self._engine.enable_backward_allreduce = group.size > 1 or self._stage > 0
+        self._engine.enable_backward_allreduce = self._stage > 0  # without ZeRO, `step` averages the gradients
         self._engine.zero_grad = self._adam.zero_grad  # its own walks all modules in each step
 
     def backward(self, weight: Tensor | float, rows: Tensor, batch: MicroBatch, shard: Tensor | None) -> Tensor:
-        """Adds the gradients of `weight` times the batch's loss, and returns the loss. Dense ones are averaged."""
+        """Adds the gradients of `weight` times the batch's loss, and returns the loss."""
         loss: Tensor = self._engine(rows, batch, shard)
         self._engine.backward(loss * weight, scale_wrt_gas=False)
         if not self._engine.is_gradient_accumulation_boundary():
@@ -90,7 +90,12 @@ class Engine:
         return loss.detach()
 
     def step(self, lr: float, decide_step: Callable[[Tensor], StepDecision] | None) -> StepDecision | None:
-        """Updates the dense weights as `decide_step` says, given this worker's share of their squared gradient norm."""
+        """Updates the dense weights by the workers' mean gradient.
+
+        `decide_step` says how, given this worker's share of the squared norm of that gradient.
+        """
+        if self._group.size > 1 and not self._stage:
+            self._engine.allreduce_gradients()
         decisions: list[StepDecision | None] = []
 
         def plan_step(gradients: list[Tensor]) -> tuple[float, StepDecision | None]:
