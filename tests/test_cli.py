@@ -37,7 +37,8 @@ def test_the_console_command_is_the_module_and_knows_its_version():
 def another_value(entry):
     """Valid, and not the default."""
     if entry.option.choices:
-        return next(choice for choice in entry.option.choices if choice != entry.default)
+        choice = next(choice for choice in entry.option.choices if choice != entry.default)
+        return [choice] if entry.kind == list[str] | None else choice
     by_kind = {bool: False if entry.default else True, int: 7, float: 0.125, str: "x"}  # noqa: SIM211
     by_kind |= {kind | None: value for kind, value in by_kind.items()} | {list[int]: [3], list[str]: ["full"]}
     return by_kind.get(entry.kind, {"train.lr": [1]})

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.evaluation import analyses
-from seqrec_dist.evaluation.baselines import Counts, count_transitions
+from seqrec_dist.evaluation.baseline_choice import baselines_for
+from seqrec_dist.evaluation.baselines import baseline
 from seqrec_dist.evaluation.evaluator import ModelRanker, Ranks, rank_all, rank_with, summarise
 from seqrec_dist.evaluation.results import Analyses, Assessment, Coverage
 from seqrec_dist.evaluation.rounds import Rounds
@@ -21,12 +22,13 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tup
     valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group, times))
     rounds = Rounds(view, "test", settings.protocols, settings, group, times)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
-    ranks: dict[str, Ranks] = {"model": {}, "popularity": {}, "markov": {}}
+    names = baselines_for(settings, view.dataset.manifest)
+    ranks: dict[str, Ranks] = {name: {} for name in ("model", *names)}
     details = repeat_share = None
     if len(rounds):
         without_negatives = Rounds(view, "test", [], settings, group)
-        markov = Counts(view, group, count_transitions(view, without_negatives, group))
-        ranks = rank_with({"model": model, "popularity": Counts(view, group), "markov": markov}, rounds)
+        baselines = {name: baseline(name, view, without_negatives, group) for name in names}
+        ranks = rank_with({"model": model} | baselines, rounds)
         user_events, target_events, repeated = _facts_of_users(scorer, view, without_negatives)
         repeat_share = float(repeated.mean())
         by_user, by_target = (
@@ -38,7 +40,7 @@ def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tup
     assessment = Assessment(
         valid=summarise(valid, cutoffs),
         test=summarise(ranks["model"], cutoffs),
-        baselines={name: summarise(ranks[name], cutoffs) for name in ("popularity", "markov")},
+        baselines={name: summarise(ranks[name], cutoffs) for name in names},
         exclude_seen=settings.exclude_seen,
         max_users=settings.max_users,
         analyses=details,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from seqrec_dist.core import dates
 from seqrec_dist.core.options import option
 
+BASELINES = ("popularity", "markov", "recent", "repeat", "pctm")
+
 
 @dataclass(frozen=True)
 class EvalSettings:
@@ -30,6 +32,14 @@ class EvalSettings:
         None,
         "Whether a user's earlier items are ruled out. "
         "Default: yes, unless 5% of the users return to items, with 1% of their targets.",
+    )
+    baselines: list[str] | None = option(  # noqa: RUF009
+        None,
+        "What stands beside the model in the test. Default: all, but recent only for a log with times, repeat only if "
+        "seen items are allowed, and pctm only up to two million training events.",
+        choices=BASELINES,
+        free=True,
+        before=["popularity", "markov"],
     )
 
     @property

@@ -1,13 +1,13 @@
 """`report.html`: one page with no script and no outside file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from html import escape
 from statistics import median
 
 from seqrec_dist.distributed.messages import EpochRecord
 from seqrec_dist.evaluation.results import Analyses, Assessment
 from seqrec_dist.report.charts import bar_chart, line_chart
-from seqrec_dist.report.summary import describe_repeats
+from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#1c2430, #e3e7ec); --soft: light-dark(#5c6673, #9aa4b1);
@@ -22,13 +22,14 @@ table { border-collapse: collapse; width: 100%; font-size: 14px;
 caption, figcaption { font-weight: 600; text-align: left }
 th, td { padding: .2rem .35rem; text-align: right; border-bottom: 1px solid var(--rule) }
 tr > :first-child { text-align: left } th { color: var(--soft); font-weight: 500 }
-td:nth-child(2) { font-weight: 600 }
+td.best { font-weight: 600 }
 figure { margin: 0 } figcaption span { font-weight: 400; font-size: 13px; margin-left: .8rem; white-space: nowrap }
 i { display: inline-block; width: .7em; height: .7em; margin-right: .3em }
 text { font-size: 12px; fill: var(--soft) } .small text { font-size: 9.5px } line { stroke: var(--rule) }
 polyline { fill: none; stroke: #2f6fde; stroke-width: 2 } circle { fill: #e8833a }
 .s0 { fill: #2f6fde; background: #2f6fde } .s1 { fill: #9aa4b1; background: #9aa4b1 }
-.s2 { fill: #e8833a; background: #e8833a }
+.s2 { fill: #e8833a; background: #e8833a } .s3 { fill: #3aa675; background: #3aa675 }
+.s4 { fill: #a266c9; background: #a266c9 } .s5 { fill: #c9b037; background: #c9b037 }
 """
 
 
@@ -55,8 +56,12 @@ def render_page(
 
 def _lead(metric: str, assessment: Assessment, analyses: Analyses) -> str:
     protocol, test = next(iter(assessment.test.items()))
-    rivals = " and ".join(f"{values[protocol][metric]:.4f} for {name}" for name, values in assessment.baselines.items())
-    text = f"Test {metric} is {test[metric]:.4f} ({protocol}, {test['users']:,} users), against {rivals}."
+    rivals = ", ".join(f"{values[protocol][metric]:.4f} for {name}" for name, values in assessment.baselines.items())
+    text = (
+        f"Test {metric} is {test[metric]:.4f} ({protocol}, {test['users']:,} users){rivals and ', against '}{rivals}."
+    )
+    if verdict := describe_winning_baseline(assessment, metric):
+        text = f"{verdict}. {text}"
     if coverage := analyses.coverage:
         text += f" These users' top {coverage.k} cover {coverage.share:.1%} of the catalog."
     if assessment.repeat_share is not None:
@@ -64,8 +69,14 @@ def _lead(metric: str, assessment: Assessment, analyses: Analyses) -> str:
     return f'<p class="lead">{escape(text)}</p>'
 
 
-def _row(tag: str, cells: Iterable[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def _row(tag: str, cells: Iterable[str], best: Collection[int] = ()) -> str:
+    """A table's row, in which the cells at the places `best` are bold."""
+    starts = dict.fromkeys(best, f'<{tag} class="best">')
+    return (
+        "<tr>"
+        + "".join(f"{starts.get(at, f'<{tag}>')}{escape(cell)}</{tag}>" for at, cell in enumerate(cells))
+        + "</tr>"
+    )
 
 
 def _grid(cells: Sequence[str]) -> str:
@@ -78,12 +89,14 @@ def _metric_tables(assessment: Assessment, analyses: Analyses) -> list[str]:
         rows = [_row("th", ["", "test", "95% interval", *others])]
         for name, (low, high) in intervals.items():
             beside = (f"{values[protocol][name]:.4f}" for values in others.values())
-            rows.append(
-                _row("td", [name, f"{assessment.test[protocol][name]:.4f}", f"{low:.4f} to {high:.4f}", *beside])
-            )
+            tested = {1: assessment.test} | dict(enumerate(assessment.baselines.values(), 3))
+            figures = {place: values[protocol][name] for place, values in tested.items()}
+            best = [place for place, figure in figures.items() if figure == max(figures.values())]
+            rows.append(_row("td", [name, f"{figures[1]:.4f}", f"{low:.4f} to {high:.4f}", *beside], best))
         tables.append(f"<div><table><caption>{escape(protocol)}</caption>{''.join(rows)}</table></div>")
     seen = "excluded" if assessment.exclude_seen else "allowed"
-    note = f"Baselines are on the test split. Seen items are {seen}. Intervals cover the choice of users, not of seeds."
+    note = f"Baselines are on the test split, and the best there is bold. Seen items are {seen}. "
+    note += "Intervals cover the choice of users, not of seeds."
     return ["<h2>Metrics</h2>", f"<p>{note}</p>", _grid(tables)]
 
 

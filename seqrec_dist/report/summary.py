@@ -68,6 +68,18 @@ def describe_repeats(assessment: Assessment) -> str:
     return f"{text}, and are misses since seen items are excluded" if missed else text
 
 
+def describe_winning_baseline(assessment: Assessment, metric: str) -> str | None:
+    """Names the best baseline if the model does not beat it in `metric`, under the first protocol."""
+    if not (assessment.test and assessment.baselines):
+        return None
+    protocol, test = next(iter(assessment.test.items()))
+    best, name = max((values[protocol][metric], name) for name, values in assessment.baselines.items())
+    if test[metric] > best:
+        return None
+    verdict = "beats" if best > test[metric] else "is level with"
+    return f"The {name} baseline {verdict} the model: test {protocol} {metric} {best:.4f} against {test[metric]:.4f}"
+
+
 def describe_choice(chosen: dict[str, Any]) -> str:
     return "Chosen from the log's size: " + " ".join(f"{key}={value}" for key, value in chosen.items())
 

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
 from seqrec_dist.evaluation.results import Assessment
-from seqrec_dist.report.summary import describe_repeats
+from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
 
 # Without a terminal, a long epoch gets a line this often.
 _QUIET_SECONDS = 30
@@ -108,6 +108,8 @@ class Terminal:
         self._table(["protocol", "metric", *columns], rows)
         if assessment.repeat_share is not None:
             self.say(describe_repeats(assessment))
+        if verdict := describe_winning_baseline(assessment, self._metric):
+            self.say(verdict)
 
     def analyses(self, assessment: Assessment) -> None:
         """Prints the chosen metric by cohort, and beside a second run if there is one."""
@@ -139,7 +141,7 @@ class Terminal:
             )
 
     def _table(self, titles: list[str], rows: list[list[str]]) -> None:
-        table = Table(box=box.SIMPLE_HEAD if self._console.is_terminal else None)
+        table = Table(box=box.SIMPLE_HEAD if self._console.is_terminal else None, collapse_padding=len(titles) > 7)
         for index, title in enumerate(titles):
             table.add_column(title, justify="left" if index == 0 or title == "metric" else "right")
         for row in rows:

@@ -11,6 +11,7 @@ from seqrec_dist.core import dates
 from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.data.dataset import Manifest
 from seqrec_dist.errors import UserError
+from seqrec_dist.evaluation.baseline_choice import baselines_for
 from seqrec_dist.runs.defaults import choose_defaults
 from seqrec_dist.runs.identity import EarlierRun
 
@@ -40,6 +41,7 @@ def resolve(
     settings = compose(values)
     _require_trust(given, settings)
     check(settings)
+    baselines_for(settings.eval, manifest)  # refuses one that this log cannot have, before any training
     return settings
 
 

@@ -9,7 +9,7 @@ from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.evaluation import rounds
 from seqrec_dist.evaluation.assessment import assess
-from seqrec_dist.evaluation.baselines import Counts, count_transitions
+from seqrec_dist.evaluation.baselines import baseline
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
@@ -101,7 +101,7 @@ def test_baselines_count_training_events_only_and_lose_their_ties(dataset, marko
     expected = outside_metrics(dataset, lambda history: 1000 * transitions[history[-1]] + counts, 1, exclude_seen)
     view, group = View.own(dataset), Group()
     users = Rounds(view, "test", PROTOCOLS, EvalSettings(exclude_seen=exclude_seen), group)
-    ranker = Counts(view, group, count_transitions(view, users, group) if markov else None)
+    ranker = baseline("markov" if markov else "popularity", view, users, group)
     metrics = summarise(rank_all(ranker, users), [1, 5, 10, 17])
     assert metrics["full"] == pytest.approx(expected)
     assert not exclude_seen or metrics["sampled100"] == pytest.approx(expected)
