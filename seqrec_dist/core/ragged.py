@@ -75,6 +75,10 @@ class Ragged:
         """Each list's values from its entry in `starts` to its entry in `stops`."""
         return self.spans(self.offsets[:-1] + starts, stops - starts)
 
+    def last(self, count: int) -> Self:
+        """Each list's last `count` values, or all if it has fewer."""
+        return self.cut(np.maximum(self.lengths - count, 0), self.lengths)
+
     def spans(self, starts: Ints, lengths: Ints) -> Self:
         """A list for each of these ranges of the flat values."""
         return self._picked(ranges(starts, lengths), offsets_of(lengths))

@@ -33,10 +33,6 @@ def baseline(name: str, view: View, rounds: Rounds, group: Group) -> Ranker:
     return Counts(view, group, recent=count_recent(view, group) if name == "recent" else 0)
 
 
-def _latest(histories: Ragged, count: int) -> Ragged:
-    return histories.cut(np.maximum(histories.lengths - count, 0), histories.lengths)
-
-
 def _ages(histories: Ragged) -> Ints:
     """How many events follow each one in its history."""
     return histories.offsets[1:][histories.owners] - 1 - np.arange(len(histories.values))
@@ -46,7 +42,7 @@ def _latest_items(view: View, rounds: Rounds, group: Group, count: int) -> NDArr
     """Whether each item is among the last `count` of some evaluated history."""
     wanted = np.zeros(view.catalog.size, bool)
     for round_ in rounds.each():
-        wanted[np.concatenate(group.gather(_latest(round_.histories, count).values))] = True
+        wanted[np.concatenate(group.gather(round_.histories.last(count).values))] = True
     return wanted
 
 
@@ -196,6 +192,6 @@ class Pctm(_ByHistory):
         self._entries = np.stack([(pairs & ITEM) - self._owned.start, values], axis=1)
 
     def terms(self, histories: Ragged) -> tuple[Ints, Ints, Ints]:
-        latest = Ragged.concatenate(self._group.gather(_latest(histories, len(_BY_AGE))))
+        latest = Ragged.concatenate(self._group.gather(histories.last(len(_BY_AGE))))
         terms = [self._rows[latest.values], self._rows[latest.values + 1], _BY_AGE[_ages(latest)]]
         return latest.offsets, np.stack(terms, axis=1), self._entries

@@ -62,7 +62,7 @@ def _empty(rows: int, columns: int) -> Array:
 def dense(
     x: Array, weight: Array, bias: Array, add: Array = _NONE, relu: bool = False, dropout: Dropout | None = None
 ) -> Computed:
-    """`add + dropout(relu(x @ weight.T + bias))`, with those parts that are asked for, but not both ends."""
+    """`add + dropout(relu(x @ weight.T + bias))`, with the parts asked for. `relu` rules out `add`."""
     from seqrec_dist.ops.kernels import layers
 
     out = _empty(len(x), len(weight))

@@ -37,7 +37,7 @@ class Scorer:
     def queries(self, histories: Ragged) -> Tensor:
         """The query after each history, none of which is empty: [histories, width]. All workers call this together."""
         device, max_len = self.table.group.device, self.model.settings.max_len
-        recent = histories.cut(np.maximum(histories.lengths - max_len, 0), histories.lengths)
+        recent = histories.last(max_len)
         items, (inputs,) = distinct_places(recent.values)
         rows = self.table.fetch(plan_routes([items], self.num_items, self.group)[0].to(device))
 
