@@ -2,7 +2,6 @@
 
 python benchmarks/serving.py agree RUN...    lists for held-out histories, scored by ir-measures, on 1 and 2 workers
 python benchmarks/serving.py speed RUN       on one core: memory for all users, one history, and a million items
-python benchmarks/serving.py warm LOG CUT    a warm start after a time cut, beside a fresh run; --runs keeps them
 """
 
 import argparse
@@ -16,15 +15,13 @@ from tempfile import TemporaryDirectory
 import ir_measures
 import pandas as pd
 import torch
-from ours import history_of, quietly
+from ours import quietly
 from peer import grow_catalog
 from scale import measure
 
 import seqrec_dist
-from seqrec_dist.core import dates
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
-from seqrec_dist.evaluate import evaluate
 from seqrec_dist.recommend import recommend
 
 
@@ -71,43 +68,13 @@ def speed(run: Path, scratch: Path) -> None:
     measure("recommend", f"run.dir={scratch / 'grown'}", f"out={scratch / 'lists'}", f"data.filter=user < {len(users)}")
 
 
-def warm(log: str, cut: str, scratch: Path) -> None:
-    def fit(name: str, **settings):
-        run = quietly(seqrec_dist.fit, log, dir=scratch / name, refit=False, **settings)
-        return run.metrics, {record["step"]: record["valid"]["full"]["ndcg@10"] for record in history_of(run.dir)}
-
-    fit("earlier", split="time", cut=cut)
-    # All validate on the targets that the earlier model cannot have trained on.
-    valid_after = dates.iso_date(Dataset.open(Location.parse(scratch / "earlier/data")).manifest.train_until // 1000)
-    start = {"init_from": scratch / "earlier", "valid_after": valid_after}
-    runs = {"Warm": fit("warm", **start), "Warm with train.old_weight=1": fit("even", **start, old_weight=1)}
-    fresh, fresh_curve = runs["Fresh"] = fit("fresh", valid_after=valid_after)
-    goal = fresh_curve[fresh["step"]]
-    print(
-        f"The goal is the fresh run's best validation NDCG@10, {goal:.4f} on {fresh['valid']['full']['users']:,} users."
-    )
-    for name, (metrics, curve) in runs.items():
-        reached = next((step for step, value in curve.items() if value >= goal), None)
-        test = metrics["test"]["full"]["ndcg@10"]
-        print(f"{name}: reaches it at step {reached}; its best is {max(curve.values()):.4f}; test NDCG@10 {test:.4f}")
-    quietly(recommend, run={"dir": scratch / "warm"}, out=scratch / "lists")
-    listed = pd.read_parquet(scratch / "lists").item_id
-    new = listed[~listed.isin(seqrec_dist.load(scratch / "earlier").item_ids)]
-    print(f"{len(new) / len(listed):.1%} of its lists are {new.nunique():,} items that the first model never saw.")
-    paired = quietly(evaluate, run={"dir": scratch / "warm"}, compare=str(scratch / "fresh"))["comparison"]
-    print("Warm minus fresh, test NDCG@10:", paired["full"]["ndcg@10"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("agree", "speed", "warm"))
+    parser.add_argument("what", choices=("agree", "speed"))
     parser.add_argument("inputs", nargs="+")
-    parser.add_argument("--runs", type=Path, help="a folder for the runs of warm, which are then made once")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        if options.what == "warm":
-            warm(*options.inputs, options.runs or Path(folder))
-        elif options.what == "speed":
+        if options.what == "speed":
             speed(Path(options.inputs[0]), Path(folder))
         else:
             for run in options.inputs:

@@ -23,6 +23,8 @@ train:
   weight_decay: 0
   average_epochs: 0
   refit: false
+  fit_trends: false
+  fit_repeats: false
 eval:
   every_epochs: 1
   protocols: [sampled1000, sampled100, full]

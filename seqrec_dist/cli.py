@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from seqrec_dist import __version__
-from seqrec_dist.config.given import Given, read_given, split_table
+from seqrec_dist.config.given import Given, read_given, split_table, with_held_out_tables
 from seqrec_dist.config.recipes import recipe_names
 from seqrec_dist.config.schema import ENTRIES, Values, compose, entry_of, values_of
 from seqrec_dist.errors import Stopped, UserError
@@ -23,6 +23,7 @@ _OF_A_RUN = {
     "data.path": "Other histories than the run's: a raw log (file, folder, glob or URI) or a prepared dataset.",
     "cluster.workers": "Number of workers, which share the table. Default: one per GPU, else one.",
     "eval.exclude_seen": "Whether a user's earlier items are ruled out.",
+    "eval.exclude_types": "Where seen items are allowed, the event types whose items are ruled out all the same.",
     "trust_code": "Whether to import the encoder that a saved model names by import path. Importing runs its code.",
 }
 # EX_TEMPFAIL: the run is saved but not finished, so a script must not carry on as if it were.
@@ -50,7 +51,7 @@ class Verb:
     implied: Values = field(default_factory=dict)
 
     def takes(self, key: str) -> bool:
-        return (key in self.keys or key.partition(".")[0] in self.keys) and key not in self.without
+        return (key in self.keys or key.partition(".")[0] in self.keys) and entry_of(key).key not in self.without
 
     def read(self, arguments: Sequence[Any], sections: Mapping[str, Any]) -> tuple[Given, Any]:
         """What was given, and the table among the arguments. A value that the verb would ignore is refused.
@@ -58,6 +59,7 @@ class Verb:
         A default is never refused, nor is what a run wrote. A recipe for training also serves the other verbs.
         """
         table, words = split_table(arguments)
+        table, sections = with_held_out_tables(table, sections)
         given = read_given(words, sections)
         if table is not None and not self.takes("data.path"):
             raise UserError(f"{self.name} takes no table.")

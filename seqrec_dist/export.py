@@ -46,20 +46,19 @@ def export(*arguments: Any, **sections: Any) -> str:
         raise UserError(f"{out} holds files that are not an export's. Choose an empty or new folder.")
     with TemporaryDirectory(prefix="seqrec-") as draft:
 
-        def write_draft(saved: SavedModel) -> tuple[SavedModel, int]:
+        def write_draft(saved: SavedModel) -> tuple[SavedModel, dict[str, Any]]:
             saved.catalog.file.copy_to(Location.parse(Path(draft, ITEMS)))
             return saved, write_export(saved, Path(draft))
 
-        saved, width = with_current(run.served_model, write_draft)
+        saved, facts = with_current(run.served_model, write_draft)
         index.write_json({"format_version": FORMAT_VERSION, "complete": False})
         for name in (ENCODER, TABLE, VECTORS, ITEMS):
             Location.parse(Path(draft, name)).copy_to(out / name)
-    facts = {"model": saved.model.name, "items": saved.items, "width": width, "max_len": saved.model.max_len}
-    index.write_json(
-        {"format_version": FORMAT_VERSION, "complete": True, **facts, "exclude_seen": saved.origin.exclude_seen}
-    )
+    facts |= {"model": saved.model.name, "items": saved.items, "max_len": saved.model.max_len}
+    facts |= {"exclude_seen": saved.origin.exclude_seen, "exclude_types": saved.origin.exclude_types}
+    index.write_json({"format_version": FORMAT_VERSION, "complete": True, **facts})
     print(describe_served(run.folder.root, saved))
-    print(f"Exported the encoder and {saved.items:,} vectors of width {width} to {out}")
+    print(f"Exported the encoder and {saved.items:,} vectors of width {facts['width']} to {out}")
     return str(out)
 
 

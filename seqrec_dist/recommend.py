@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from seqrec_dist.cli import Verb
+from seqrec_dist.data.settings import SPLIT_KEYS
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.guest import process_state_kept
 
@@ -13,8 +14,19 @@ VERB = Verb(
     "recommend",
     "run.dir=RUN out=FILE [key=value ...]",
     "Writes the best k items for each user of the run, or of another log, from their whole history.",
-    ("run.dir", "data", "eval.exclude_seen", "cluster", "out", "k", "allow", "deny", "trust_code"),
-    without=("data.split", "data.cut", "data.min_events"),
+    (
+        "run.dir",
+        "data",
+        "eval.exclude_seen",
+        "eval.exclude_types",
+        "cluster",
+        "out",
+        "k",
+        "allow",
+        "deny",
+        "trust_code",
+    ),
+    without=(*SPLIT_KEYS, "data.min_events", "data.targets", "data.type_weights", "data.weight"),
     meanings={
         "out": "The file for the lists (path or URI). It is Parquet unless it ends in .csv, .tsv, .jsonl or .json, "
         "which may be followed by .gz or .zst. Required."
@@ -46,6 +58,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     run.served_model()
 
     from seqrec_dist.data.logs.item_list import read_item_list
+    from seqrec_dist.data.seen import check_excluded_types
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.terminal import Terminal
@@ -58,7 +71,8 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
 
         def write_lists(saved: SavedModel) -> Totals:
             terminal.say(describe_served(run.folder.root, saved))
-            job = Recommend(saved, dataset, out, beside_out, settings.k, bool(settings.eval.exclude_seen), allow, deny)
+            check_excluded_types(settings.eval.exclusion.types, [*dataset.manifest.types, *saved.types])
+            job = Recommend(saved, dataset, out, beside_out, settings.k, settings.eval.exclusion, allow, deny)
             return launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
 
         beside_out.write("")

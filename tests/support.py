@@ -41,7 +41,11 @@ LIKE_SGD = ("train.eps=1", "train.lr=0.1", "train.weight_decay=0", "train.averag
 
 def sequences(lengths, times=None):
     """Lists of these lengths, whose values do not matter."""
-    return Ragged(np.zeros(sum(lengths), np.int64), offsets_of(np.array(lengths, np.int64)), times)
+    return Ragged(
+        np.zeros(sum(lengths), np.int64),
+        offsets_of(np.array(lengths, np.int64)),
+        {} if times is None else {"times": times},
+    )
 
 
 def write_log(path, histories):
@@ -67,8 +71,8 @@ def resolved(manifest, *arguments):
 def manifest_of(users, items, train_events):
     """The manifest of a log of this size, in which every user has training, validation and test targets."""
     unused = dict.fromkeys(field.name for field in fields(Manifest))
-    sizes = {"users": users, "items": items, "train_events": train_events, "settings": {}}
-    sizes["events"] = train_events + 2 * users
+    sizes = {"users": users, "items": items, "train_events": train_events, "settings": {"split": "leave_one_out"}}
+    sizes |= {"events": train_events + 2 * users, "returns": {}, "codings": {}}
     return Manifest(**unused | sizes | {"parts": [Part("", users, train_events, 1, ["train", "valid", "test"])]})
 
 

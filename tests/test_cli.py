@@ -41,6 +41,7 @@ def another_value(entry):
         return [choice] if entry.kind == list[str] | None else choice
     by_kind = {bool: False if entry.default else True, int: 7, float: 0.125, str: "x"}  # noqa: SIM211
     by_kind |= {kind | None: value for kind, value in by_kind.items()} | {list[int]: [3], list[str]: ["full"]}
+    by_kind |= {list[str] | None: ["x"], dict[str, float]: {"x": 2}}
     return by_kind.get(entry.kind, {"train.lr": [1]})
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import seqrec_dist
+from tests.shops import DAY, START, shop_log
 from tests.support import metrics_of
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -43,6 +44,18 @@ def test_the_tutorials_commands_run(tmp_path):
     assert len(pd.read_csv(tmp_path / "lists.csv")) == 5 * 1000
     assert str(seqrec_dist.load(tmp_path / "first").recommend([["17", "42"]], k=3)) in printed
     assert list(tmp_path.glob("first/refit-*/model/model.json"))
+
+
+@pytest.mark.slow
+def test_the_shops_commands_run(tmp_path):
+    log = shop_log(users=600, days=41)
+    for days, name in enumerate(("saturday", "sunday", "monday"), 39):
+        log[log.time < START + days * DAY].to_csv(tmp_path / f"{name}.csv", index=False)
+    printed = run_commands("shop.md", tmp_path)
+    assert "items a user has seen are excluded after purchase" in printed
+    assert "['i47', " in printed
+    assert "Model: " + str(tmp_path / "candidate/refit-1/model") in printed.partition("gate")[0]
+    assert len(pd.read_csv(tmp_path / "lists.csv")) == 5 * 600
 
 
 def test_the_settings_reference_is_current():

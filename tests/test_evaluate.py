@@ -67,5 +67,5 @@ def test_metrics_on_events_that_the_model_trained_on_are_refused(trained, tmp_pa
         evaluate(f"run.dir={tmp_path}")
     with pytest.raises(UserError, match="trained on every test target"):
         evaluate(f"run.dir={tmp_path}", "data.split=leave_one_out")
-    with pytest.raises(UserError, match="cannot be paired"):
+    with pytest.raises(UserError, match=f"{tmp_path}/model has trained on every test target"):
         evaluate(f"run.dir={trained / 'sasrec'}", f"compare={tmp_path}")

@@ -88,7 +88,13 @@ def test_a_time_cut_that_leaves_nothing_to_test_is_refused_before_training(tmp_p
     rows = (f"s{session},i{step},{10 * session + step}\n" for session in range(9) for step in range(4))
     (tmp_path / "log.csv").write_text("user,item,time\n" + "".join(rows))
     with pytest.raises(UserError, match=r"both sides of data\.cut=55"):
-        train(f"data.path={tmp_path / 'log.csv'}", f"run.dir={tmp_path / 'run'}", "data.split=time", "data.cut=55")
+        train(
+            f"data.path={tmp_path / 'log.csv'}",
+            f"run.dir={tmp_path / 'run'}",
+            "data.split=time",
+            "data.cut=55",
+            "eval.targets=first",
+        )
     assert not (tmp_path / "run/checkpoints").exists()
 
 

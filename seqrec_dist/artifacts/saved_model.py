@@ -4,11 +4,14 @@ import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+from seqrec_dist.core.event_columns import Codings, read_codings, type_name, types_of
 from seqrec_dist.core.options import values_before
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.errors import UserError
+from seqrec_dist.models.adjustment import Adjustment
 from seqrec_dist.models.settings import ModelSettings
 
 FORMAT_VERSION = 2
@@ -37,11 +40,12 @@ class Origin:
     split: str
     train_until: int | None
     exclude_seen: bool
+    exclude_types: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, dataset: Dataset, step: int, exclude_seen: bool | None) -> Self:
-        manifest = dataset.manifest
-        return cls(step, manifest.fingerprint, manifest.settings["split"], manifest.train_until, bool(exclude_seen))
+    def of(cls, dataset: Dataset, step: int, exclusion: Exclusion) -> Self:
+        manifest, excluded = dataset.manifest, (exclusion.everything, list(exclusion.types))
+        return cls(step, manifest.fingerprint, manifest.settings["split"], manifest.train_until, *excluded)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ class SavedModel:
 
     checksums: the CRC-32 of each file of weights. Format version 1 has none.
     subfolder: where the files lie while they replace those of an earlier model.
+    codings: those of the events' types and features that it reads.
+    adjustment: what was fitted for it, if anything. adjusted: whether its scores have that, or only its refit's will.
+    counted_until: if the items' columns count events that it has not trained on, the time of the last.
     """
 
     folder: Location
@@ -59,6 +66,10 @@ class SavedModel:
     table: list[TableFile]
     checksums: dict[str, int] = field(default_factory=dict)
     subfolder: str | None = None
+    codings: Codings = field(default_factory=dict)
+    adjustment: Adjustment | None = None
+    adjusted: bool = False
+    counted_until: int | None = None
 
     @classmethod
     def open(cls, folder: Location) -> Self:
@@ -71,6 +82,8 @@ class SavedModel:
             index["model"] = ModelSettings(**values_before(ModelSettings) | index["model"])
             index["origin"].pop("ties", None)  # version 1 had it
             index["origin"] = Origin(**index["origin"])
+            index["codings"] = read_codings(index.get("codings", {}))
+            index["adjustment"] = Adjustment(**index["adjustment"]) if index.get("adjustment") else None
             return cls(folder, **index)
         except (AttributeError, KeyError, TypeError) as error:
             raise _damaged(folder / INDEX, folder) from error
@@ -83,6 +96,11 @@ class SavedModel:
     def is_version_1(self) -> bool:
         """Whether the model has neither checksums nor a record of the events that it trained on."""
         return not self.checksums
+
+    @property
+    def types(self) -> list[str]:
+        """The event types that the model reads or excludes by."""
+        return list(dict.fromkeys([*types_of(self.codings), *map(type_name, self.origin.exclude_types)]))
 
     def file(self, name: str) -> Location:
         return (self.folder / self.subfolder if self.subfolder else self.folder) / name

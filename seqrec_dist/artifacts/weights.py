@@ -3,10 +3,11 @@
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from seqrec_dist.artifacts.saved_model import DENSE, INDEX, Origin, SavedModel, TableFile
@@ -15,7 +16,9 @@ from seqrec_dist.data.dataset import Dataset, KnownTargets
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
+from seqrec_dist.models.adjustment import Adjustment
 from seqrec_dist.models.model import Model, build_model
+from seqrec_dist.ranking.adjusted import AdjustedScorer
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
@@ -23,16 +26,25 @@ from seqrec_dist.tables.sharded import ShardedTable, write_rows
 _INTERIM = "next"
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """What is saved of a model besides its weights. The fields are those of `SavedModel`."""
+
+    origin: Origin
+    adjustment: Adjustment | None = None
+    counted_until: int | None = None
+
+
 def save_model(
-    folder: Location,
-    model: Model,
-    table: ShardedTable,
-    origin: Origin,
-    copied: Mapping[str, Location],
-    subfolder: str | None = None,
+    folder: Location, scorer: Scorer, fitted: Fitted, copied: Mapping[str, Location], subfolder: str | None = None
 ) -> SavedModel:
     """Each worker writes its rows. The leader writes the dense weights, the `copied` files, and last the index."""
-    group, saved = table.group, SavedModel(folder, model.settings, table.num_items, origin, [], subfolder=subfolder)
+    model, table, group = scorer.model, scorer.table, scorer.group
+    columns = scorer.item_columns if isinstance(scorer, AdjustedScorer) else None
+    saved = SavedModel(folder, model.settings, table.num_items, fitted.origin, [], {}, subfolder, model.codings)
+    saved = replace(
+        saved, adjustment=fitted.adjustment, adjusted=columns is not None, counted_until=fitted.counted_until
+    )
     files, checksums = [], {}
     if group.leads:
         for name, source in copied.items():
@@ -44,7 +56,8 @@ def save_model(
         start, stop = block.items.start, block.items.stop
         name = f"table-{start:010d}-{stop:010d}.safetensors"
         files.append(TableFile(name, start, stop))
-        checksums[name] = write_tensors(saved.file(name), {"rows": block.weights})
+        beside = {} if columns is None else {"columns": columns[start - table.owned.start : stop - table.owned.start]}
+        checksums[name] = write_tensors(saved.file(name), {"rows": block.weights} | beside)
     saved = replace(
         saved,
         table=[file for written in group.gather(files) for file in written],
@@ -55,21 +68,19 @@ def save_model(
     return saved
 
 
-def replace_model(
-    folder: Location, model: Model, table: ShardedTable, origin: Origin, copied: Mapping[str, Location]
-) -> None:
+def replace_model(folder: Location, scorer: Scorer, fitted: Fitted, copied: Mapping[str, Location]) -> None:
     """Saves a model such that `folder` holds a whole one at every moment, if it held one before.
 
     No file that the index names is overwritten. So the model is saved into a subfolder, and then under its own names.
     """
-    group, names_in_use = table.group, False
+    group, names_in_use = scorer.group, False
     if group.leads:
         with suppress(UserError):  # no model, or a damaged one
             names_in_use = SavedModel.open(folder).subfolder is None
     if group.total(names_in_use)[0]:
-        save_model(folder, model, table, origin, copied, _INTERIM)
+        save_model(folder, scorer, fitted, copied, _INTERIM)
         group.total(0)  # the leader has switched the index
-    saved = save_model(folder, model, table, origin, copied)
+    saved = save_model(folder, scorer, fitted, copied)
     if group.leads:
         for child in folder.children():
             if child.name not in {INDEX, *copied, *saved.checksums}:
@@ -92,7 +103,12 @@ def read_dense(saved: SavedModel) -> dict[str, Tensor]:
 
 
 def read_rows(saved: SavedModel, file: TableFile) -> Tensor:
-    return _tensors(saved.read(file.file), saved.file(file.file))["rows"]
+    return read_table_file(saved, file)["rows"]
+
+
+def read_table_file(saved: SavedModel, file: TableFile) -> dict[str, Tensor]:
+    """The items' `rows`, and if the model is adjusted their `columns`."""
+    return _tensors(saved.read(file.file), saved.file(file.file))
 
 
 def _tensors(content: bytes, file: Location) -> dict[str, Tensor]:
@@ -102,19 +118,26 @@ def _tensors(content: bytes, file: Location) -> dict[str, Tensor]:
         raise UserError(f"{file} is damaged.") from error
 
 
-def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> None:
-    """Loads the dense weights and this worker's rows, in place."""
+def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> Tensor:
+    """Loads the dense weights and this worker's rows, in place. Returns those items' columns, if they have any."""
     model.load_state_dict(read_dense(saved))
+    owned, columns = table.owned, [torch.zeros(0, 2)]
     for file in saved.table:
-        if file.start < table.owned.stop and file.stop > table.owned.start:
-            write_rows(table, file.start, read_rows(saved, file))
+        if file.start < owned.stop and file.stop > owned.start:
+            tensors = read_table_file(saved, file)
+            write_rows(table, file.start, tensors["rows"])
+            if saved.adjusted:
+                columns.append(tensors["columns"][max(owned.start - file.start, 0) : owned.stop - file.start].clone())
+    return torch.cat(columns)
 
 
 def load_scorer(saved: SavedModel, group: Group) -> Scorer:
-    model = build_model(saved.model).to(group.device).requires_grad_(False)
-    table = ShardedTable(saved.items, model.table_width, group)
-    read_weights(saved, model, table)
-    return Scorer(model, table).with_keys_kept()
+    model = build_model(saved.model, codings=saved.codings).to(group.device).requires_grad_(False)
+    scorer = Scorer(model, ShardedTable(saved.items, model.table_width, group))
+    columns = read_weights(saved, model, scorer.table)
+    return (
+        AdjustedScorer(scorer, saved.adjustment, columns) if saved.adjusted and saved.adjustment else scorer
+    ).with_keys_kept()
 
 
 def view_of(saved: SavedModel, dataset: Dataset, known: KnownTargets) -> View:

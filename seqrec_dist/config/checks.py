@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.schema import Settings, compose, entry_of, values_of
 from seqrec_dist.core import dates
+from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.settings import EvalSettings, sampled_negatives
 
@@ -15,11 +16,8 @@ _OF_THE_PAPERS_BLOCK = ("model.feed_forward", "model.gated", "model.projection",
 
 def check(settings: Settings, undecided: Collection[str] = ()) -> None:
     """Refuses settings that do not fit together. `undecided` are keys that the log has yet to give a value."""
-    data, model, loss, train, cluster = settings.data, settings.model, settings.loss, settings.train, settings.cluster
-    if data.split == "time" and data.cut is None:
-        raise UserError("data.split=time needs data.cut, such as data.cut=2024-06-01.")
-    if data.split != "time" and data.cut is not None:
-        raise UserError("data.cut has an effect only with data.split=time. Set both or neither.")
+    model, loss, train, cluster = settings.model, settings.loss, settings.train, settings.cluster
+    _check_data(settings.data)
     if model.dim % model.heads and not model.is_custom and not {"model.dim", "model.heads"} & set(undecided):
         raise UserError(f"model.heads={model.heads} does not divide model.dim={model.dim}. Change one of them.")
     if loss.calibration > 1:
@@ -38,6 +36,23 @@ def check(settings: Settings, undecided: Collection[str] = ()) -> None:
     _check_evaluation(settings.eval)
 
 
+def _check_data(data: DataSettings) -> None:
+    if data.split == "time" and data.cut is None:
+        raise UserError("data.split=time needs data.cut, such as data.cut=2024-06-01.")
+    for key, cut in (("data.cut", data.cut), ("data.valid_cut", data.valid_cut)):
+        if data.split != "time" and cut is not None:
+            raise UserError(f"{key} has an effect only with data.split=time. Set both or neither.")
+    if (data.valid_path or data.test_path) and data.split in ("time", "none"):
+        raise UserError(
+            f"data.valid_path and data.test_path are a split of their own. Leave data.split={data.split} out."
+        )
+    if data.targets == []:
+        raise UserError("data.targets is empty. Name an event type, or leave it out.")
+    for name, weight in data.type_weights.items():
+        if not 0 <= weight < 1e30:
+            raise UserError(f"data.type_weights.{name}={weight} is not valid: it must be a number from 0 on.")
+
+
 def _check_evaluation(settings: EvalSettings) -> None:
     if not settings.protocols:
         raise UserError("eval.protocols is empty. Give at least one, such as [full,sampled100].")
@@ -47,8 +62,12 @@ def _check_evaluation(settings: EvalSettings) -> None:
                 f"eval.protocols has {protocol}. Use full, or sampledN or popularN with N up to {_MOST_SAMPLED}, "
                 "such as sampled100."
             )
-    if not re.fullmatch(r"mrr|(hr|ndcg)@[1-9]\d*", settings.metric):
+    if not (metric := re.fullmatch(r"mrr|(hr|ndcg|(recall|precision|map))@[1-9]\d*", settings.metric)):
         raise UserError(f"eval.metric={settings.metric} is not a metric. Use hr@K, ndcg@K or mrr.")
+    if metric[2] and settings.targets != "all":
+        raise UserError(f"eval.metric={settings.metric} needs eval.targets=all. For one target, recall@K is hr@K.")
+    if settings.exclude_seen and settings.exclude_types:
+        raise UserError("eval.exclude_types has no effect while eval.exclude_seen is true. Set that to false.")
     dates.check("eval.valid_after", settings.valid_after)
 
 

@@ -16,7 +16,9 @@ from omegaconf.errors import OmegaConfBaseException
 from seqrec_dist.config.recipes import Recipe, read_recipe, without_secrets
 from seqrec_dist.config.schema import ENTRIES, SECTIONS, Values, entry_of, flatten, literal
 from seqrec_dist.data.ids import plain_ids
+from seqrec_dist.data.settings import SplitTables
 from seqrec_dist.errors import UserError
+from seqrec_dist.evaluation.settings import TARGETS
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,12 @@ class Given:
     """A recipe and the arguments after it.
 
     `arguments` are the `key=value` texts and the keywords. They win over the recipe.
+    `inherited` are values of the run that `train.init_from` names. They stand where nothing is given.
     """
 
     recipe: Recipe = field(default_factory=Recipe)
     arguments: Values = field(default_factory=dict)
+    inherited: Values = field(default_factory=dict)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -70,11 +74,27 @@ def split_table(arguments: Sequence[Any]) -> tuple[Any, list[str]]:
     return next(iter(tables), None), [_plain(word) for word in arguments if isinstance(word, str | os.PathLike)]
 
 
+def with_held_out_tables(table: Any, sections: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Takes the tables that stand for `data.valid_path` and `data.test_path` out of `sections`, and joins the log's."""
+    values, held_out = dict(flatten(sections)), {}
+    for part in ("valid", "test"):
+        if not isinstance(values.get(key := f"data.{part}_path"), str | os.PathLike | None):
+            held_out[part], values[key] = values[key], None
+    if held_out and table is None:
+        raise UserError("A table of held-out events needs a table as the log. Give both as tables, or both as paths.")
+    return SplitTables(table, **held_out) if held_out else table, values
+
+
 def spell_out(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns `model="dt4sr"` into `model.name`, and `epochs=5` into `train.epochs`. Sections stay as they are."""
+    """Turns `model="dt4sr"` into `model.name`, `epochs=5` into `train.epochs`, and `test=` into `data.test_path`.
+
+    Sections stay as they are. Of `data.targets` and `eval.targets`, the value tells which is meant.
+    """
     spelled = {}
     for word, value in keywords.items():
-        matches = [key for key in ENTRIES if key == f"{word}.name" or key.endswith(f".{word}")]
+        matches = [key for key in ENTRIES if key in (f"{word}.name", f"data.{word}_path") or key.endswith(f".{word}")]
+        if word == "targets":
+            matches = ["eval.targets" if isinstance(value, str) and value in TARGETS else "data.targets"]
         is_section = word in SECTIONS and isinstance(value, Mapping)
         spelled[matches[0] if len(matches) == 1 and not is_section else word] = value
     return spelled

@@ -20,8 +20,18 @@ _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 # A run writes every section. These together tell a copy of its file from a recipe that a person wrote.
 _SECTIONS_OF_A_RUN = {"data", "run", "checkpoint", "cluster", "tune"}
 # Text that is no secret, since it must be a place, which is printed anyway, or a date.
-_PLACES = ("data.path", "run.dir", "train.init_from", "out", "allow", "deny", "compare")
-_DATES = ("data.cut", "train.old_until", "eval.valid_after")
+_PLACES = (
+    "data.path",
+    "data.valid_path",
+    "data.test_path",
+    "run.dir",
+    "train.init_from",
+    "out",
+    "allow",
+    "deny",
+    "compare",
+)
+_DATES = ("data.cut", "data.valid_cut", "train.old_until", "eval.valid_after")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from seqrec_dist.core.options import Option, values_before
+from seqrec_dist.data.settings import TYPE_WEIGHTS
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.settings import ClusterSettings
 from seqrec_dist.models.settings import OPTIONS
@@ -37,6 +38,10 @@ class Entry:
     option: Option
 
     @property
+    def is_list(self) -> bool:
+        return isinstance(self.default, list) or self.kind == list[str] | None
+
+    @property
     def shown(self) -> str:
         """The default as it would be typed."""
         if self.option.by_log:
@@ -58,10 +63,10 @@ SECTIONS = {name: type(section) for name, section in vars(Settings()).items() if
 
 
 def entry_of(key: str) -> Entry:
-    """The declaration of a key. The keys within `tune.space` and `model.options` share that of their mapping."""
+    """The declaration of a key. The keys within a mapping, such as `model.options`, share the mapping's."""
     if key.startswith(SPACE):
         entry_of(key.removeprefix(SPACE))
-    name = next((prefix[:-1] for prefix in (SPACE, OPTIONS) if key.startswith(prefix)), key)
+    name = next((prefix[:-1] for prefix in (SPACE, OPTIONS, TYPE_WEIGHTS) if key.startswith(prefix)), key)
     if name not in ENTRIES:
         raise UserError(f"There is no setting {key}. The nearest is {_nearest(key)}; --help lists all.")
     return ENTRIES[name]
@@ -79,12 +84,13 @@ def compose(values: Values) -> Settings:
     space = {key.removeprefix(SPACE): value for key, value in values.items() if key.startswith(SPACE)}
     for key, value in values.items():
         entry = entry_of(key)
-        if isinstance(entry.default, list) and not isinstance(value, list):
+        if entry.is_list and not isinstance(value, list) and (value is not None or entry.default is not None):
             value = [part.strip() for part in str(value).split(",")]
         try:
             OmegaConf.update(config, *((entry.key, space) if key.startswith(SPACE) else (key, value)), merge=False)
         except OmegaConfBaseException as error:
-            kind = "a number, text, or a list of them" if key != entry.key else _kind_name(entry.kind)
+            inner = "a number" if key.startswith(TYPE_WEIGHTS) else "a number, text, or a list of them"
+            kind = inner if key != entry.key else _kind_name(entry.kind)
             raise UserError(f"{key}={value} is not valid: it must be {kind}.") from error
     try:
         settings = OmegaConf.to_object(config)
@@ -152,6 +158,7 @@ def _kind_name(kind: Any) -> str:
     names = {
         int: "a whole number",
         dict[str, Any]: "a mapping of settings",
+        dict[str, float]: "a mapping, such as {purchase: 3}",
         float: "a number",
         bool: "true or false",
         str: "text",

@@ -1,7 +1,7 @@
 """Lists of unequal length as flat values with offsets, so that NumPy handles all of them at once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -39,17 +39,23 @@ def distinct_places(*arrays: Ints) -> tuple[Ints, list[Ints]]:
 
 @dataclass(frozen=True)
 class Ragged:
-    """List `i` is `values[offsets[i]:offsets[i + 1]]`. `times`, if any, go with the values."""
+    """List `i` is `values[offsets[i]:offsets[i + 1]]`. Each of the `columns` has an entry for each value."""
 
     values: Ints
     offsets: Ints
-    times: Ints | None = None
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """The lists of all `parts`, one after the other, without their times."""
+        """The lists of all `parts`, which have the same columns, one after the other."""
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths), columns)
+
+    @classmethod
+    def of_rows(cls, matrix: Ints) -> Self:
+        """A list for each row."""
+        return cls(matrix.ravel(), np.arange(len(matrix) + 1) * matrix.shape[1])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -62,6 +68,15 @@ class Ragged:
     def owners(self) -> Ints:
         """The list that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def places(self) -> Ints:
+        """Each value's place in its list."""
+        return np.arange(len(self.values)) - self.offsets[self.owners]
+
+    def count(self, flags: NDArray[np.bool_]) -> Ints:
+        """How many of each list's values have their flag set."""
+        return np.diff(offsets_of(flags)[self.offsets])
 
     def lists(self, start: int, stop: int) -> Self:
         """Lists `start` to `stop`, without a copy of their values."""
@@ -87,17 +102,29 @@ class Ragged:
         return self._picked(kept, offsets_of(kept)[self.offsets])
 
     def _picked(self, index: Any, offsets: Ints) -> Self:
-        return type(self)(self.values[index], offsets, None if self.times is None else self.times[index])
+        return type(self)(self.values[index], offsets, {name: column[index] for name, column in self.columns.items()})
 
     def or_else(self, value: int) -> Self:
-        """The same lists, with `value` in each one that is empty."""
+        """The same lists, with `value` in each one that is empty, and 0 in its columns."""
         empty = self.offsets[:-1][self.lengths == 0]
-        times = None if self.times is None else np.insert(self.times, empty, 0)
-        return type(self)(np.insert(self.values, empty, value), offsets_of(np.maximum(self.lengths, 1)), times)
+        columns = {name: np.insert(column, empty, 0) for name, column in self.columns.items()}
+        return type(self)(np.insert(self.values, empty, value), offsets_of(np.maximum(self.lengths, 1)), columns)
 
     def distinct(self) -> Self:
         """Each list sorted and without repeats. Values must lie in [0, 2**32)."""
-        pairs = np.sort(self.owners << 32 | self.values)
+        return self._of_pairs(self.owners << 32 | self.values)
+
+    def joined(self, other: Self) -> Self:
+        """Each list with the `other`'s of the same number, as `distinct` gives them."""
+        return self._of_pairs(np.append(self.owners << 32 | self.values, other.owners << 32 | other.values))
+
+    def holds(self, lists: Ints, values: Ints) -> NDArray[np.bool_]:
+        """Whether each of the `distinct` lists has the value. Both broadcast."""
+        pairs, wanted = np.append(self.owners << 32 | self.values, -1), lists << 32 | values
+        return pairs[np.searchsorted(pairs[:-1], wanted)] == wanted
+
+    def _of_pairs(self, pairs: Ints) -> Self:
+        pairs = np.sort(pairs)
         first = np.ones(len(pairs), bool)
         first[1:] = pairs[1:] != pairs[:-1]
         pairs = pairs[first]
@@ -105,7 +132,7 @@ class Ragged:
 
     @cached_property
     def _absent_before(self) -> Ints:
-        return self.owners << 32 | self.values - (np.arange(len(self.values)) - self.offsets[self.owners])
+        return self.owners << 32 | self.values - self.places
 
     def nth_absent(self, lists: Ints, n: Ints) -> Ints:
         """The `n`-th natural number (from 0) that is not in each of the `distinct` lists. Both broadcast."""

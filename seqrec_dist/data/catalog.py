@@ -1,18 +1,20 @@
 """The items of a dataset or a model: row `i` of its `items.parquet` is item `i`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqrec_dist.core.id_text import WITH_DECIMALS
 from seqrec_dist.core.ragged import Ints, offsets_of
 from seqrec_dist.core.storage import Location
-from seqrec_dist.data.ids import WITH_DECIMALS
 from seqrec_dist.data.parquet import open_parquet
 
 # Stands for an item that a catalog lacks.
 UNKNOWN_ITEM = -1
+_STRETCH = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Catalog:
     def ids(self, items: range | None = None) -> pa.Array:
         ids = self._column("item_id", items)
         return (ids.cast(pa.large_string()) if ids.type == pa.string() else ids).combine_chunks()
+
+    def ids_at(self, items: Ints) -> list[Any]:
+        """The ids of a few sorted items, read a stretch of the catalog at a time."""
+        ids = []
+        for start in np.unique(items - items % _STRETCH).tolist():
+            here = items[(items >= start) & (items < start + _STRETCH)]
+            ids += self.ids(range(start, min(start + _STRETCH, self.size))).take(here - start).to_pylist()
+        return ids
 
     def _column(self, name: str, items: range | None) -> pa.ChunkedArray:
         items = range(self.size) if items is None else items

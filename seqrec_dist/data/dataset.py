@@ -1,20 +1,22 @@
 """A prepared dataset: its manifest, its items, and its users' histories by row number."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqrec_dist.core.event_columns import TIMES, TYPES, WEIGHTS, Coding, read_codings, types_of
 from seqrec_dist.core.options import values_before
-from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
+from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.parquet import open_parquet
 from seqrec_dist.data.repeats import RepeatCounts, Repeats, count_repeats
 from seqrec_dist.data.settings import DataSettings, reading_settings
+from seqrec_dist.data.type_returns import Returns
 from seqrec_dist.errors import UserError
 
 FORMAT_VERSION = 2
@@ -34,6 +36,7 @@ class Part:
     """A Parquet file of users, all of whom have targets in exactly these `splits`.
 
     Keeping such users apart means that training never reads, or spends a step on, a user with no target.
+    `new` users have no event before their held-out period.
     """
 
     file: str
@@ -41,6 +44,7 @@ class Part:
     events: int
     group_rows: int
     splits: list[Split]
+    new: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Manifest:
     longest: int
     repeat_share: float  # of training events, those whose item the user had before
     tied_share: float  # of events, those at the same time as the user's previous one
-    new_targets: int  # test targets that are UNKNOWN_ITEM
+    new_targets: int  # targets in the test period whose item is not in the catalog
     cut: int | None  # this and the next are in nanoseconds
     train_until: int | None
     ties: str
@@ -64,16 +68,44 @@ class Manifest:
     fingerprint: str  # digest of the files below
     items_file: str
     parts: list[Part]
-    repeats: Repeats | None = None  # version 1 lacks this and the next two
-    # All of the log's events, where a time cut or the k-core leaves some out of the parts.
+    repeats: Repeats | None = None  # version 1 lacks this and all that follow
+    # All of the log's events as they were read, unless the parts give them back.
     events_file: str | None = None
-    own_times: bool = False  # whether events of the same user, item and time are one
+    own_times: bool = False  # whether events of the same user, item, time and type are one
+    valid_cut: int | None = None
+    valid_period: bool = False  # whether a period validates, and not each user's last target before the test
+    span: list[int] | None = None  # the first and the last time before the test period
+    train_users: int | None = None
+    train_targets: int | None = None
+    mean_weight: float = 1.0  # of those targets
+    codings: dict[str, Coding] = field(default_factory=dict)
+    returns: dict[str, Returns] = field(default_factory=dict)  # by event type
     format_version: int = FORMAT_VERSION
+
+    @property
+    def has_periods(self) -> bool:
+        """Whether a cut or the user's own files split the log."""
+        return self.settings["split"] in ("time", "files")
 
     @property
     def holds_out(self) -> bool:
         """Whether the split keeps any event from training."""
-        return self.cut is not None or self.train_events < self.events
+        return self.has_periods or self.train_events < self.events
+
+    @property
+    def train_positions(self) -> int:
+        """The training events that follow another, be they targets or not."""
+        return self.train_events - (self.train_users or self.users)
+
+    @property
+    def types(self) -> list[str]:
+        return types_of(self.codings)
+
+    @property
+    def event_columns(self) -> list[str]:
+        """The columns that each stored event has besides its item."""
+        weighted = TYPES in self.codings or "weight" in self.columns
+        return [TIMES] * (self.train_until is not None) + [WEIGHTS] * weighted + list(self.codings)
 
     @property
     def files(self) -> list[str]:
@@ -81,17 +113,20 @@ class Manifest:
 
     def drops_events(self, min_events: int) -> bool:
         """Whether the parts lack events of the log that a k-core of `min_events` keeps."""
-        return self.cut is not None or (min_events < self.settings["min_events"] and BELOW_CORE in self.dropped)
+        return self.has_periods or (min_events < self.settings["min_events"] and BELOW_CORE in self.dropped)
 
     def parts_of(self, split: Split | None) -> list[Part]:
-        """The files of a split's users. For no split, every user once: a time cut stores some a second time."""
-        if split is None:
-            return [part for part in self.parts if part.splits != ["test"]]
-        return [part for part in self.parts if split in part.splits]
+        """The files of a split's users, the new ones last.
 
-    def users_in(self, split: Split) -> int:
-        """The number of users who have a target in this split."""
-        return sum(part.users for part in self.parts_of(split))
+        For no split, every user with an event before the test period, once: periods store some a second time.
+        """
+        if split is None:
+            return [part for part in self.parts if part.splits != ["test"] or not self.has_periods]
+        return sorted((part for part in self.parts if split in part.splits), key=lambda part: part.new)
+
+    def users_in(self, split: Split, new_too: bool = True) -> int:
+        """The number of users who have a target in this split, with or without those who have no earlier event."""
+        return sum(part.users for part in self.parts_of(split) if new_too or not part.new)
 
     def write(self, folder: Location) -> None:
         (folder / MANIFEST).write_json({"format_version": self.format_version} | asdict(self))
@@ -108,6 +143,8 @@ class Dataset:
         try:
             content["parts"] = [Part(**part) for part in content["parts"]]
             content["repeats"] = Repeats(**content["repeats"]) if content.get("repeats") else None
+            content["codings"] = read_codings(content.get("codings", {}))
+            content["returns"] = {name: Returns(**found) for name, found in content.get("returns", {}).items()}
             # A setting that was added since must not make the dataset look as if it was prepared differently.
             content["settings"] = reading_settings(DataSettings(**values_before(DataSettings))) | content["settings"]
             return cls(folder, Manifest(**content))
@@ -125,6 +162,14 @@ class Dataset:
         counts = sum((count_repeats(stored.items) for stored in Reader(self, None).scan()), RepeatCounts())
         return replace(self, manifest=replace(self.manifest, repeats=Repeats.of(counts)))
 
+    def with_span(self) -> Self:
+        """The same dataset, with `manifest.span` found if it has times and lacks that."""
+        if self.manifest.span or self.manifest.train_until is None:
+            return self
+        times = (stored.items.columns[TIMES] for stored in Reader(self, None).scan())
+        firsts, lasts = zip(*((int(some.min()), int(some.max())) for some in times), strict=True)
+        return replace(self, manifest=replace(self.manifest, span=[min(firsts), max(lasts)]))
+
     def is_whole(self, fingerprint: str) -> bool:
         """Whether this is the dataset with that fingerprint, and has all its files."""
         return self.manifest.fingerprint == fingerprint and not self.missing_files()
@@ -140,35 +185,50 @@ def is_prepared(path: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Histories:
-    """Some users' items in time order. The first `train_events` train.
+    """Some users' items in time order. The first `train_events` train, and those up to `test_start` validate.
 
-    The next is the validation target and the last is the test target, for users who have those.
+    An item that is new in the test period has a negative number. Without a `test_start`, the validation target is the
+    event after the training ones and the test target is the last, for users who have those.
     """
 
     items: Ragged
     train_events: Ints
     user_ids: pa.Array | None = None
+    test_start: Ints | None = None
 
-    def target_places(self, split: Split) -> Ints:
-        """The place of each user's validation or test target in their history."""
-        return self.train_events if split == "valid" else self.items.lengths - 1
+    def period(self, split: Split) -> tuple[Ints, Ints]:
+        """Where each user's validation or test events start and stop in their history."""
+        lengths = self.items.lengths
+        if self.test_start is None:
+            return (self.train_events, self.train_events + 1) if split == "valid" else (lengths - 1, lengths)
+        return (self.train_events, self.test_start) if split == "valid" else (self.test_start, lengths)
+
+    def targets(self, starts: Ints, stops: Ints) -> Ragged:
+        """The places in the flat events of each user's targets from `starts` to `stops`. A first event is none."""
+        starts = np.minimum(starts.clip(1), stops)
+        places = Ragged(ranges(self.items.offsets[:-1] + starts, stops - starts), offsets_of(stops - starts))
+        weights = self.items.columns.get(WEIGHTS)
+        return places if weights is None else places.where(weights[places.values] > 0)
 
 
 def _histories(rows: pa.RecordBatch, per_unit: int) -> Histories:
     """Stored users, with their times in units of so many nanoseconds."""
-    times = rows["times"].values.to_numpy() // per_unit if "times" in rows.column_names else None
-    items = Ragged(rows["items"].values.to_numpy(), rows["items"].offsets.to_numpy().astype(np.int64), times)
+    lists = {name: rows[name].values.to_numpy() for name in rows.column_names if pa.types.is_list(rows[name].type)}
+    if TIMES in lists:
+        lists[TIMES] = lists[TIMES] // per_unit
+    items = Ragged(lists.pop("items"), rows["items"].offsets.to_numpy().astype(np.int64), lists)
     ids = rows["user_id"] if "user_id" in rows.column_names else None
-    return Histories(items, rows["train_events"].to_numpy().astype(np.int64), ids)
+    test_start = rows["test_start"].to_numpy().astype(np.int64) if "test_start" in rows.column_names else None
+    return Histories(items, rows["train_events"].to_numpy().astype(np.int64), ids, test_start)
 
 
 class Reader:
     """Reads the users who have a target in one split, or all with their ids. They are numbered from 0, part by part."""
 
-    def __init__(self, dataset: Dataset, split: Split | None, times: bool = False) -> None:
-        """With `times`, items come with their times in seconds, if the log has any."""
-        self._columns = ["items", "train_events", *([] if split else ["user_id"])]
-        self._columns += ["times"] if times and dataset.manifest.train_until is not None else []
+    def __init__(self, dataset: Dataset, split: Split | None, columns: Collection[str] = ()) -> None:
+        """Items come with those of the event `columns` that the dataset has. Times are in seconds."""
+        self._event_columns = [name for name in dataset.manifest.event_columns if name in columns]
+        self._columns = [*self._event_columns, "items", "train_events", "test_start", *([] if split else ["user_id"])]
         self._folder = dataset.folder
         self.parts = dataset.manifest.parts_of(split)
         sizes = [np.diff([*range(0, part.users, part.group_rows), part.users]) for part in self.parts]
@@ -184,7 +244,8 @@ class Reader:
         """These users, in this order. Row groups that the previous call read are not read again."""
         if not len(users):
             nothing = np.zeros(0, np.int64)
-            return Histories(Ragged(nothing, offsets_of(nothing)), nothing)
+            columns = dict.fromkeys(self._event_columns, nothing)
+            return Histories(Ragged(nothing, offsets_of(nothing), columns), nothing)
         groups, which = np.unique(np.searchsorted(self.group_starts, users, side="right") - 1, return_inverse=True)
         self._held = {group: self._held[group] for group in groups.tolist() if group in self._held}
         self._read(np.setdiff1d(groups, list(self._held)))
@@ -202,7 +263,7 @@ class Reader:
             yield column.to_numpy()
 
     def scan(self) -> Iterator[Histories]:
-        """All users in order, some at a time, with their ids and, if the log has any, their times in nanoseconds."""
+        """All users in order, some at a time, with their ids and all columns. Times are in nanoseconds."""
         for part in self.parts:
             with open_parquet(self._folder / part.file) as file:
                 for rows in file.iter_batches(16 * part.group_rows):
@@ -214,7 +275,8 @@ class Reader:
             wanted = groups[part_of == part]
             with open_parquet(self._folder / self.parts[part].file) as file:
                 numbers = (wanted - self._first_groups[part]).tolist()
-                table = file.read_row_groups(numbers, self._columns, use_threads=False)
+                present = [name for name in self._columns if name in file.schema_arrow.names]
+                table = file.read_row_groups(numbers, present, use_threads=False)
             (rows,) = table.combine_chunks().to_batches()
             sizes = self.group_starts[wanted + 1] - self.group_starts[wanted]
             for group, start, size in zip(wanted.tolist(), offsets_of(sizes).tolist(), sizes.tolist(), strict=False):

@@ -13,8 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqrec_dist.core import randomness
+from seqrec_dist.core.event_columns import TIMES
 from seqrec_dist.core.ragged import ranges
-from seqrec_dist.data.catalog import id_texts
+from seqrec_dist.data.catalog import UNKNOWN_ITEM, id_texts
 from seqrec_dist.data.dataset import Dataset, Histories, Reader, Split
 
 _IDS_AT_A_TIME = 1 << 20
@@ -51,15 +52,15 @@ def scan_digests(dataset: Dataset, split: Split | None) -> Iterator[tuple[Histor
     # The last entry is where an unknown item points.
     of_items = np.concatenate([*(_of_ids(catalog.ids(chunk)) for chunk in chunks), np.zeros(1, np.uint64)])
     for stored in Reader(dataset, split).scan():
-        events, items = stored.items, of_items[stored.items.values]
-        if events.times is None:
+        events, items = stored.items, of_items[stored.items.values.clip(UNKNOWN_ITEM)]
+        if (times := events.columns.get(TIMES)) is None:
             terms = randomness.bits(items, ranges(0 * events.lengths, events.lengths))
             sums = np.cumsum(terms)  # they wrap around, and the differences are still each user's own sums
             marks = randomness.bits(seed, sums - (sums - terms)[events.offsets[:-1]][events.owners])
         else:
-            marks = randomness.bits(0, events.times)
+            marks = randomness.bits(0, times)
         pairs = randomness.bits(_of_ids(stored.user_ids)[events.owners], items)
-        yield stored, Digests(pairs, marks.astype(np.uint32) << np.uint32(1) | np.uint32(events.times is not None))
+        yield stored, Digests(pairs, marks.astype(np.uint32) << np.uint32(1) | np.uint32(times is not None))
 
 
 def training_digests(dataset: Dataset) -> Iterator[Digests]:

@@ -1,27 +1,15 @@
-"""The one rule for ids: they match by their text, in which a whole number has no decimals.
+"""Which values can be ids, and ids from Python's collections. `core.id_text` says how they match."""
 
-So 12, 12.0 and "12" are one id, while "007" is not 7. The patterns read the same in Python, Arrow and DuckDB.
-"""
-
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from seqrec_dist.data.logs.columns import item_column
 from seqrec_dist.errors import UserError
 
-# Its group is the id. pandas turns whole numbers into floats where a column has gaps.
-WITH_DECIMALS = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 # From here on a float of so many bits stands for several whole numbers.
 INEXACT_FROM = {32: 2**24, 64: 2**53}
 # What programs write for a missing value, in lower case.
 NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
-
-
-def id_text(item: Any) -> str:
-    """An id as the text by which it matches."""
-    text = str(item)
-    return re.sub(WITH_DECIMALS, r"\1", text) if "." in text else text
 
 
 def plain_ids(items: Any) -> list[Any]:

@@ -20,8 +20,8 @@ def _ends_in_repeat(histories: Ragged) -> np.ndarray:
 
 def count_repeats(histories: Ragged) -> RepeatCounts:
     """Counts that add up over parts of a log. Users with one event have no target, and are left out."""
-    histories = histories.take(np.flatnonzero(histories.lengths > 1))
-    distinct = Ragged(histories.values + 1, histories.offsets).distinct()  # an unknown item is -1
+    histories = Ragged(histories.values, histories.offsets).take(np.flatnonzero(histories.lengths > 1))
+    distinct = Ragged(histories.values + 1, histories.offsets).distinct()  # version 1 holds unknown items as -1
     thousandths = -(-1000 * (histories.lengths - distinct.lengths) // (histories.lengths - 1))
     kinds, counts = np.unique(2 * thousandths + _ends_in_repeat(histories), return_counts=True)
     return Counter({(int(kind) // 2, bool(kind % 2)): int(count) for kind, count in zip(kinds, counts, strict=True)})

@@ -1,9 +1,13 @@
 """Where the log is and how to read it."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 from seqrec_dist.core.options import option
+
+TYPE_WEIGHTS = "data.type_weights."
+SPLIT_KEYS = ("data.split", "data.cut", "data.valid_cut", "data.valid_path", "data.test_path")
+PATHS = ("path", "valid_path", "test_path")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class DataSettings:
         "The time column, several in order of importance such as [date,position], or none for file order. "
         "Default: found by name and content.",
     )
+    event: str | None = option(
+        None, "The column of event types, such as view and purchase, or none. Default: found by name.", before="none"
+    )
+    targets: list[str] | None = option(  # noqa: RUF009
+        None,
+        "The event types that are predicted. All stay in the history. "
+        "Default: every event but one that repeats the item before it under another type.",
+    )
+    type_weights: dict[str, float] = option(  # noqa: RUF009
+        {}, "A target's weight in training by its type, such as data.type_weights.purchase=3. Other types weigh 1."
+    )
+    weight: str | None = option(None, "A column with each target's weight in training. At 0 an event is no target.")
+    event_features: list[str] = option(  # noqa: RUF009
+        [], "Further columns of an event that the model reads: categories or numbers."
+    )
     keep_null_words: bool = option(
         False, "Whether NA, NULL, None, nan and the like are ids, and not missing values.", before=True
     )
@@ -45,12 +64,41 @@ class DataSettings:
     )
     split: str = option(
         "leave_one_out",
-        "What is held out: each user's last two events; the events around data.cut; or nothing.",
-        choices=("leave_one_out", "time", "none"),
+        "What is held out: each user's last two targets; the events from a time on; nothing; or the files of "
+        "data.valid_path and data.test_path, which imply it.",
+        choices=("leave_one_out", "time", "none", "files"),
     )
-    cut: str | None = option(None, "With data.split=time, the first moment of the test period: a date or a number.")
+    cut: str | None = option(
+        None,
+        "With data.split=time, the first moment of the test period: a date, a number, or back from the log's end, "
+        "as -7d or -10% of the events.",
+    )
+    valid_cut: str | None = option(
+        None,
+        "With data.split=time, the first moment of a validation period, in the forms of data.cut. "
+        "Default: each user's last target before data.cut validates.",
+    )
+    valid_path: str | None = option(None, "Your own validation events, which follow those of data.path.", free=True)
+    test_path: str | None = option(None, "Your own test events, which follow all others.", free=True)
+
+    @property
+    def paths(self) -> list[str | None]:
+        return [getattr(self, key) for key in PATHS]
+
+    def unsplit(self, min_events: int) -> Self:
+        """The same reading of a log, with no event held out."""
+        return replace(self, split="none", cut=None, valid_cut=None, min_events=min_events)
+
+
+@dataclass(frozen=True)
+class SplitTables:
+    """Tables from Python that stand in for `data.path`, `data.valid_path` and `data.test_path`."""
+
+    log: Any
+    valid: Any = None
+    test: Any = None
 
 
 def reading_settings(settings: DataSettings) -> dict[str, Any]:
     """The settings that, with the log's content, decide the dataset."""
-    return {key: value for key, value in asdict(settings).items() if key != "path"}
+    return {key: value for key, value in asdict(settings).items() if key not in PATHS}

@@ -1,4 +1,4 @@
-"""What the users' ranks tell beyond their means: cohorts, confidence intervals, and whether two models differ."""
+"""What the targets' ranks tell beyond their means: cohorts, confidence intervals, and whether two models differ."""
 
 import math
 from itertools import pairwise
@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqrec_dist.core.ragged import Ints
-from seqrec_dist.evaluation.evaluator import Ranks, summarise
-from seqrec_dist.evaluation.metrics import per_user
+from seqrec_dist.evaluation.metrics import Floats, Ranked
 from seqrec_dist.evaluation.results import ByProtocol, Comparison
 
 _COHORT_STARTS = (0, 1, 2, 3, 4, 6, 11, 21, 51, 101, math.inf)
@@ -17,43 +16,51 @@ _Z_95 = 1.959964
 _FEWEST_TO_DECIDE = 30
 
 
-def by_cohort(ranks: Ranks, events: Ints, cutoffs: list[int]) -> dict[str, ByProtocol]:
-    """The metrics of the users with each range of `events`, such as "4-5". Empty ranges are left out."""
+def cohorts_by_events(events: Ints) -> dict[str, NDArray[np.bool_]]:
+    """Which targets have each range of `events`, such as "4-5"."""
     cohorts = {}
     for first, stop in pairwise(_COHORT_STARTS):
         label = f"{first}+" if stop == math.inf else str(first) if stop == first + 1 else f"{first}-{stop - 1}"
-        if (members := (events >= first) & (events < stop)).any():
-            cohorts[label] = summarise({protocol: ranked[members] for protocol, ranked in ranks.items()}, cutoffs)
+        cohorts[label] = (events >= first) & (events < stop)
     return cohorts
 
 
-def intervals(ranks: Ranks, cutoffs: list[int]) -> dict[str, dict[str, list[float]]]:
+def by_cohort(ranked: Ranked, cohorts: dict[str, NDArray[np.bool_]], cutoffs: list[int]) -> dict[str, ByProtocol]:
+    """The metrics of each cohort's targets. Empty cohorts are left out."""
+    return {label: ranked.where(members).summary(cutoffs) for label, members in cohorts.items() if members.any()}
+
+
+def intervals(ranked: Ranked, cutoffs: list[int]) -> dict[str, dict[str, list[float]]]:
     """95% intervals for the sampling of users. They do not cover the variation between seeds."""
+    users = ranked.list_users
     return {
         protocol: {
-            name: [min(max(end, 0), 1) for end in _interval(values)] for name, values in per_user(ranked, cutoffs)
+            name: [min(max(end, 0), 1) for end in _interval(values, users)]
+            for name, values in ranked.per_list(protocol, cutoffs)
         }
-        for protocol, ranked in ranks.items()
+        for protocol in ranked.ranks
     }
 
 
-def compare(ours: Ranks, theirs: Ranks, cutoffs: list[int]) -> dict[str, dict[str, Comparison]]:
-    """A paired test of each metric: both models ranked the same users against the same negatives."""
-    result: dict[str, dict[str, Comparison]] = {protocol: {} for protocol in ours}
+def compare(ours: Ranked, theirs: Ranked, cutoffs: list[int]) -> dict[str, dict[str, Comparison]]:
+    """A paired test of each metric: both models ranked the same targets."""
+    result: dict[str, dict[str, Comparison]] = {protocol: {} for protocol in ours.ranks}
+    users = ours.list_users
     for protocol, metrics in result.items():
-        for (name, a), (_, b) in zip(
-            per_user(ours[protocol], cutoffs), per_user(theirs[protocol], cutoffs), strict=True
-        ):
-            gap, error = float((a - b).mean()), _standard_error(a - b)
+        for (name, a), (_, b) in zip(ours.per_list(protocol, cutoffs), theirs.per_list(protocol, cutoffs), strict=True):
+            gap, error = float((a - b).mean()), _standard_error(a - b, users)
             p = math.erfc(abs(gap) / error / math.sqrt(2)) if error else float(gap == 0)
-            real = p < 0.05 and len(a) >= _FEWEST_TO_DECIDE
-            metrics[name] = Comparison(float(b.mean()), gap, _interval(a - b), p, real)
+            real = p < 0.05 and len(np.unique(users)) >= _FEWEST_TO_DECIDE
+            metrics[name] = Comparison(float(b.mean()), gap, _interval(a - b, users), p, real)
     return result
 
 
-def _standard_error(values: NDArray[np.float64]) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 1.0
+def _standard_error(values: Floats, users: Ints) -> float:
+    """Of the mean. One user's values are not independent, so their deviations from it are added up first."""
+    deviations = np.add.reduceat(values - values.mean(), np.flatnonzero(np.diff(users, prepend=-1)))
+    count = len(deviations)
+    return math.sqrt((deviations**2).sum() * count / (count - 1)) / len(values) if count > 1 else 1.0
 
 
-def _interval(values: NDArray[np.float64]) -> list[float]:
-    return [float(values.mean()) + sign * _Z_95 * _standard_error(values) for sign in (-1, 1)]
+def _interval(values: Floats, users: Ints) -> list[float]:
+    return [float(values.mean()) + sign * _Z_95 * _standard_error(values, users) for sign in (-1, 1)]

@@ -4,58 +4,79 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.evaluation import analyses
 from seqrec_dist.evaluation.baseline_choice import baselines_for
 from seqrec_dist.evaluation.baselines import baseline
-from seqrec_dist.evaluation.evaluator import ModelRanker, Ranks, rank_all, rank_with, summarise
-from seqrec_dist.evaluation.results import Analyses, Assessment, Coverage
+from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, rank_with
+from seqrec_dist.evaluation.examples import examples
+from seqrec_dist.evaluation.metrics import Ranked
+from seqrec_dist.evaluation.results import Analyses, Assessment, ByProtocol, Coverage
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
 from seqrec_dist.ranking.scorer import Scorer
 
 
-def assess(scorer: Scorer, view: View, settings: EvalSettings, step: int) -> tuple[Assessment, Ranks]:
+def validate(scorer: Scorer, view: View, settings: EvalSettings) -> ByProtocol:
+    """The model's metrics on the validation split. All workers call this together."""
+    rounds = Rounds(view, "valid", settings.protocols, settings, scorer.group, scorer.columns)
+    return rank_all(ModelRanker(scorer), rounds).summary(settings.all_cutoffs)
+
+
+def assess(
+    scorer: Scorer, view: View, settings: EvalSettings, step: int, valid: ByProtocol
+) -> tuple[Assessment, Ranked]:
     """The report on the model of this `step`, and its ranks on the test split. All workers call this together."""
-    group, cutoffs, times = scorer.group, settings.all_cutoffs, scorer.model.settings.reads_times
-    valid = rank_all(ModelRanker(scorer), Rounds(view, "valid", settings.protocols, settings, group, times))
-    rounds = Rounds(view, "test", settings.protocols, settings, group, times)
+    group, cutoffs = scorer.group, settings.all_cutoffs
+    rounds = Rounds(view, "test", settings.protocols, settings, group, scorer.columns)
     model = ModelRanker(scorer, set() if "full" in settings.protocols else None, cutoffs[-1])
     names = baselines_for(settings, view.dataset.manifest)
-    ranks: dict[str, Ranks] = {name: {} for name in ("model", *names)}
+    ranked = dict.fromkeys(("model", *names), Ranked({}, np.zeros(0, np.int64)))
     details = repeat_share = None
     if len(rounds):
         without_negatives = Rounds(view, "test", [], settings, group)
         baselines = {name: baseline(name, view, without_negatives, group) for name in names}
-        ranks = rank_with({"model": model} | baselines, rounds)
-        user_events, target_events, repeated = _facts_of_users(scorer, view, without_negatives)
-        repeat_share = float(repeated.mean())
-        by_user, by_target = (
-            {who: analyses.by_cohort(ranked, events, cutoffs) for who, ranked in ranks.items()}
-            for events in (user_events, target_events)
-        )
+        ranked = rank_with({"model": model} | baselines, rounds)
+        cohorts = _cohorts(scorer, view, without_negatives)
+        repeat_share = float(cohorts["by_repeat"]["repeated"].mean())
+        if not repeat_share:
+            del cohorts["by_repeat"]
+        by_cohort = {
+            kind: {who: analyses.by_cohort(some, members, cutoffs) for who, some in ranked.items()}
+            for kind, members in cohorts.items()
+        }
         coverage = None if model.listed is None else Coverage(model.list_length, len(model.listed) / scorer.num_items)
-        details = Analyses(analyses.intervals(ranks["model"], cutoffs), by_user, by_target, coverage)
+        shown = examples(scorer, view, rounds)
+        details = Analyses(analyses.intervals(ranked["model"], cutoffs), coverage=coverage, examples=shown, **by_cohort)
     assessment = Assessment(
-        valid=summarise(valid, cutoffs),
-        test=summarise(ranks["model"], cutoffs),
-        baselines={name: summarise(ranks[name], cutoffs) for name in names},
+        valid=valid,
+        test=ranked["model"].summary(cutoffs),
+        baselines={name: ranked[name].summary(cutoffs) for name in names},
         exclude_seen=settings.exclude_seen,
         max_users=settings.max_users,
         analyses=details,
         comparison=None,
         step=step,
         repeat_share=repeat_share,
+        targets=rounds.targets,
+        exclude_types=settings.exclude_types or None,
     )
-    return assessment, ranks["model"]
+    return assessment, ranked["model"]
 
 
-def _facts_of_users(scorer: Scorer, view: View, rounds: Rounds) -> tuple[Ints, Ints, NDArray[np.bool_]]:
-    """The number of training events of each user and of each user's target, and whether that is a repeat."""
-    users = [(some.train_events, np.where(some.unknown, -1, some.targets), some.repeated) for some in rounds.each()]
-    user_events, targets, repeated = map(np.concatenate, zip(*users, strict=True))
+def _cohorts(scorer: Scorer, view: View, rounds: Rounds) -> dict[str, dict[str, NDArray[np.bool_]]]:
+    """The targets of each cohort, by the field of `Analyses` that reports it."""
+    facts = [(r.users, r.train_events, np.where(r.unknown, -1, r.targets), r.repeated, r.types) for r in rounds.each()]
+    users, *others = map(np.concatenate, zip(*facts, strict=True))
+    user_events, targets, repeated, types = (values[np.argsort(users, kind="stable")] for values in others)
     owned = (targets >= scorer.owned.start) & (targets < scorer.owned.stop)
     target_events = np.zeros(len(targets), np.int64)
     target_events[owned] = view.catalog.train_counts(scorer.owned)[targets[owned] - scorer.owned.start]
-    return user_events, scorer.group.sum(torch.from_numpy(target_events)).numpy(), repeated
+    cohorts = {
+        "by_user_events": analyses.cohorts_by_events(user_events),
+        "by_target_events": analyses.cohorts_by_events(scorer.group.sum(torch.from_numpy(target_events)).numpy()),
+        "by_repeat": {"repeated": repeated, "new": ~repeated},
+    }
+    if len(names := view.dataset.manifest.types) > 1:
+        cohorts["by_type"] = {name: types >> np.uint64(bit) & np.uint64(1) > 0 for bit, name in enumerate(names)}
+    return cohorts

@@ -10,7 +10,8 @@ from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.evaluation.counting import ITEM, count_pairs, count_recent
-from seqrec_dist.evaluation.evaluator import Ranker, Ranks
+from seqrec_dist.evaluation.evaluator import Ranker
+from seqrec_dist.evaluation.metrics import Ranks
 from seqrec_dist.evaluation.rounds import Round, Rounds
 from seqrec_dist.ops.sparse_ranks import count_lifted
 from seqrec_dist.tables.routes import shard_range
@@ -149,7 +150,7 @@ class _ByHistory(ABC):
             return lifted, own.owners, self._counts[own.values] + lifts
 
         bars: Ints = np.zeros(users, np.int64)
-        _, owners, scores = rank(Ragged(round_.targets, np.arange(users + 1)), bars)
+        _, owners, scores = rank(Ragged.of_rows(round_.targets[:, None]), bars)
         bars[owners] = scores
         bars, ranks = _summed(bars, self._group), {}
         for protocol in protocols:
@@ -158,8 +159,7 @@ class _ByHistory(ABC):
                 ahead = lifted + len(self._counts) - np.searchsorted(self._sorted_counts, bars)
                 ahead -= np.bincount(owners[scores >= bars[owners]], minlength=users)
             else:
-                drawn = round_.negatives[protocol]
-                _, owners, scores = rank(Ragged(drawn.ravel(), np.arange(users + 1) * drawn.shape[1]), bars)
+                _, owners, scores = rank(Ragged.of_rows(round_.negatives[protocol]), bars)
                 ahead = np.bincount(owners[scores >= bars[owners]], minlength=users)
             ranks[protocol] = 1 + _summed(ahead, self._group).astype(np.float64)
         return ranks

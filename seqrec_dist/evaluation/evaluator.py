@@ -1,42 +1,44 @@
-"""Ranks each user's target, for a model or a baseline. All workers do this together and get the same result."""
+"""Ranks held-out targets, for a model or a baseline. All workers do this together and get the same result."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from seqrec_dist.evaluation.metrics import Metrics, metrics_of
+from seqrec_dist.core.ragged import Ints
+from seqrec_dist.evaluation.metrics import Floats, Ranked, Ranks, in_one_list
 from seqrec_dist.evaluation.rounds import Round, Rounds
 from seqrec_dist.ranking.ranks import full_ranks, sampled_ranks
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 
-# Each user's rank by protocol. Ranks count from 1, and a miss is infinite.
-Ranks = dict[str, NDArray[np.float64]]
 Ranker = Callable[[Round, list[str]], Ranks]
 
 
-def rank_with(rankers: Mapping[str, Ranker], rounds: Rounds) -> dict[str, Ranks]:
-    """Each ranker's ranks, from one pass over the users. They are empty if the split has no users."""
+def rank_with(rankers: Mapping[str, Ranker], rounds: Rounds) -> dict[str, Ranked]:
+    """Each ranker's ranks, from one pass over the users. They are in the same order for any number of workers."""
     found: dict[str, list[Ranks]] = {name: [] for name in rankers}
+    parts: list[Ints] = [np.zeros(0, np.int64)]
     for round_ in rounds.each():
+        parts.append(round_.users)
         for name, ranker in rankers.items():
             ranks = ranker(round_, rounds.protocols)
             found[name].append({protocol: np.where(round_.missed, np.inf, ranks[protocol]) for protocol in ranks})
+    order = np.argsort(users := np.concatenate(parts), kind="stable")
+
+    def joined(rounds_ranks: list[Ranks], protocol: str) -> Floats:
+        ranks = np.concatenate([np.zeros(0), *(part[protocol] for part in rounds_ranks)])[order]
+        return in_one_list(ranks, users[order], protocol == "full") if rounds.targets == "all" else ranks
+
     return {
-        name: {protocol: np.concatenate([part[protocol] for part in parts]) for protocol in rounds.protocols if parts}
-        for name, parts in found.items()
+        name: Ranked({protocol: joined(some, protocol) for protocol in rounds.protocols}, users[order], rounds.targets)
+        for name, some in found.items()
     }
 
 
-def rank_all(ranker: Ranker, rounds: Rounds) -> Ranks:
+def rank_all(ranker: Ranker, rounds: Rounds) -> Ranked:
     return rank_with({"only": ranker}, rounds)["only"]
-
-
-def summarise(ranks: Ranks, cutoffs: list[int]) -> dict[str, Metrics]:
-    return {protocol: metrics_of(ranked, cutoffs) for protocol, ranked in ranks.items()}
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,15 @@ class ModelRanker:
     @torch.no_grad()
     def __call__(self, round_: Round, protocols: list[str]) -> Ranks:
         scorer, ranks = self.scorer, {}
-        queries = scorer.group.concatenate(scorer.queries(round_.histories), round_.sizes)
+        queries, boosts = scorer.ask(round_.histories, round_.codings, round_.sizes)
         for protocol in protocols:
             if protocol == "full":
-                ranks[protocol] = full_ranks(scorer, queries, round_.targets, round_.excluded).numpy()
+                ranks[protocol] = full_ranks(scorer, queries, round_.targets, round_.excluded, boosts).numpy()
             else:
-                ranks[protocol] = sampled_ranks(scorer, queries, round_.targets, round_.negatives[protocol]).numpy()
+                ranks[protocol] = sampled_ranks(
+                    scorer, queries, round_.targets, round_.negatives[protocol], boosts
+                ).numpy()
         if self.listed is not None:
-            items, _ = top_k(scorer, queries, self.list_length, round_.seen)
+            items, _ = top_k(scorer, queries, self.list_length, round_.seen, boosts=boosts)
             self.listed.update(np.unique(items[items >= 0]).tolist())
         return ranks

@@ -6,7 +6,8 @@ from typing import Any, Self
 from seqrec_dist.evaluation.metrics import Metrics
 
 ByProtocol = dict[str, Metrics]
-# By ranker ("model" or a baseline), and then by a range of training events, such as "4-5".
+# By ranker ("model" or a baseline), and then by cohort: a range of training events such as "4-5", an event type,
+# or "repeated" and "new".
 Cohorts = dict[str, dict[str, ByProtocol]]
 
 
@@ -19,6 +20,17 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Example:
+    """A tested user's latest events before the test, what came next, and what the model listed. All are item ids."""
+
+    history: list[str]
+    targets: list[str]
+    listed: list[str]
+    # The type of each event of the history, if the log has types.
+    types: list[str]
+
+
+@dataclass(frozen=True)
 class Analyses:
     """What the test ranks tell beyond their means. `intervals` has each metric's 95% interval, by protocol."""
 
@@ -26,11 +38,19 @@ class Analyses:
     by_user_events: Cohorts
     by_target_events: Cohorts
     coverage: Coverage | None = None
+    by_type: Cohorts | None = None
+    by_repeat: Cohorts | None = None
+    examples: list[Example] | None = None
 
     @property
-    def cohorts(self) -> dict[str, Cohorts]:
-        """By whose training events they count."""
-        return {"user": self.by_user_events, "target": self.by_target_events}
+    def by_kind(self) -> dict[str, Cohorts]:
+        """The cohorts of event types and of repeats, where a log has those, by their titles."""
+        return {title: found for title, found in (("event type", self.by_type), ("repeat", self.by_repeat)) if found}
+
+    @property
+    def by_events(self) -> dict[str, Cohorts]:
+        """The cohorts by numbers of training events, by their titles."""
+        return {"user's events": self.by_user_events, "target's events": self.by_target_events}
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,7 @@ class Assessment:
 
     `comparison` is by protocol and metric. `step` is the one at which the model's weights stood.
     `repeat_share` is that of the test targets whose item is in the user's history. Release 0.1.0 did not record it.
+    `targets` and `exclude_types` are the settings of those names.
     """
 
     valid: ByProtocol
@@ -63,11 +84,13 @@ class Assessment:
     comparison: dict[str, dict[str, Comparison]] | None
     step: int
     repeat_share: float | None = None
+    targets: str = "first"
+    exclude_types: list[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
         content["analyses"] = {name: found for name, found in (content["analyses"] or {}).items() if found is not None}
-        for key in ("comparison", "repeat_share"):
+        for key in ("comparison", "repeat_share", "exclude_types"):
             if content[key] is None:
                 del content[key]
         return content
@@ -78,4 +101,6 @@ class Assessment:
         rest = dict(content)
         found = dict(rest.pop("analyses"))
         coverage = Coverage(**found.pop("coverage")) if "coverage" in found else None
+        if "examples" in found:
+            found["examples"] = [Example(**example) for example in found["examples"]]
         return cls(**rest, analyses=Analyses(**found, coverage=coverage) if found else None, comparison=None)

@@ -2,11 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from seqrec_dist.core import dates
 from seqrec_dist.core.options import option
 
+if TYPE_CHECKING:
+    from seqrec_dist.data.seen import Exclusion
+
 BASELINES = ("popularity", "markov", "recent", "repeat", "pctm")
+TARGETS = ("first", "each", "all")
 
 
 @dataclass(frozen=True)
@@ -16,8 +21,19 @@ class EvalSettings:
         "full ranks the catalog; sampledN ranks N uniform negatives, and popularN ranks N drawn by popularity. "
         "The first one chooses the model.",
     )
-    cutoffs: list[int] = option([1, 5, 10], "Where HR and NDCG cut the ranking.", at_least=1, free=True)  # noqa: RUF009
-    metric: str = option("ndcg@10", "The validation metric that chooses the model: hr@K, ndcg@K or mrr.")
+    targets: str | None = option(
+        None,
+        "Which events of a held-out period are predicted: a user's first target; each, from all events before it; or "
+        "all, by one list. Default: first, or each if nine in ten of the period's users start in it.",
+        choices=TARGETS,
+        before="first",
+    )
+    cutoffs: list[int] = option([1, 5, 10], "Where the metrics cut the ranking.", at_least=1, free=True)  # noqa: RUF009
+    metric: str = option(
+        "ndcg@10",
+        "The validation metric that chooses the model: hr@K, ndcg@K or mrr, and with eval.targets=all "
+        "also recall@K, precision@K or map@K.",
+    )
     every_epochs: int = option(1, "Epochs between validations.", at_least=1, by_log=True)
     max_users: int | None = option(
         None,
@@ -33,6 +49,12 @@ class EvalSettings:
         "Whether a user's earlier items are ruled out. "
         "Default: yes, unless 5% of the users return to items, with 1% of their targets.",
     )
+    exclude_types: list[str] | None = option(  # noqa: RUF009
+        None,
+        "Where seen items are allowed, the event types whose items are ruled out all the same. "
+        "Default, unless you give eval.exclude_seen: those after which users do not go on to the item.",
+        before=[],
+    )
     baselines: list[str] | None = option(  # noqa: RUF009
         None,
         "What stands beside the model in the test. Default: all, but recent only for a log with times, repeat only if "
@@ -45,6 +67,12 @@ class EvalSettings:
     @property
     def valid_after_microseconds(self) -> int | None:
         return None if self.valid_after is None else dates.microseconds(self.valid_after)
+
+    @property
+    def exclusion(self) -> "Exclusion":
+        from seqrec_dist.data.seen import Exclusion  # reading the settings needs no NumPy
+
+        return Exclusion(bool(self.exclude_seen), self.exclude_types or [])
 
     @property
     def all_cutoffs(self) -> list[int]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
+from seqrec_dist.models.events import EventEmbedding
 from seqrec_dist.models.settings import ModelSettings
 from seqrec_dist.ops.attention import softmax_tiling
 from seqrec_dist.ops.dropout import Dropout
@@ -29,16 +30,19 @@ class Encoder(nn.Module, ABC):
         self.width = towers * settings.dim
         self.scale = math.sqrt(settings.dim)
         self.positions = nn.Embedding(settings.max_len, self.width) if settings.positions else None
+        self.events: EventEmbedding | None = None
         if self.positions:
             for tower in self.positions.weight.chunk(towers, dim=1):
                 nn.init.xavier_uniform_(tower)
 
     def embed(self, rows: Tensor, packing: Packing) -> Tensor:
-        """`Dropout(√dim · embedding + position)` for each slot: [slots, table_width] -> [slots, width]."""
+        """`Dropout(√dim · embedding + position + event)` for each slot: [slots, table_width] -> [slots, width]."""
         x = rows if rows.shape[1] == self.width else rows[:, : self.width]
         if self.positions:
-            return self.dropout(take_rows(self.positions.weight, packing.positions).add(x, alpha=self.scale))
-        return self.dropout(x * self.scale)
+            x = take_rows(self.positions.weight, packing.positions).add(x, alpha=self.scale)
+        else:
+            x = x * self.scale
+        return self.dropout(x if self.events is None else x + self.events(packing))
 
     @abstractmethod
     def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None) -> Tensor:

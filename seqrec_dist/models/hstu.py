@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqrec_dist.core.event_columns import TIMES
 from seqrec_dist.models.dot_product import DotProductModel
 from seqrec_dist.models.encoder import BlockEncoder
 from seqrec_dist.models.settings import ModelSettings
@@ -76,7 +77,7 @@ def _bias_index(packing: Packing, tile: Tile) -> Tensor:
     does not know.
     """
     index = tile.differences(packing.positions).clamp(min=0) * _TIME_BINS
-    if packing.times is None:
+    if TIMES not in packing.columns:
         return index
-    time_bin = tile.differences(packing.times).clamp(min=1).float().log() / _BIN_WIDTH
+    time_bin = tile.differences(packing.columns[TIMES]).clamp(min=1).float().log() / _BIN_WIDTH
     return index + time_bin.long().clamp(max=_TIME_BINS - 1)

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from seqrec_dist.core.event_columns import Codings
 from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.encoder import Encoder
+from seqrec_dist.models.events import EventEmbedding
 from seqrec_dist.models.settings import CUSTOM_MODEL, MODELS, ModelSettings
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
@@ -32,6 +34,8 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.dropout = Dropout(settings.dropout)
+        # How the events' types and features that it reads are held.
+        self.codings: Codings = {}
 
     @property
     def table_width(self) -> int:
@@ -81,7 +85,7 @@ class Model(nn.Module, ABC):
         raise UserError(f"{self.settings.name} has no uncertainty. Train with model.name=dt4sr for that.")
 
 
-def build_model(settings: ModelSettings, seed: int = 0) -> Model:
+def build_model(settings: ModelSettings, seed: int = 0, codings: Codings | None = None) -> Model:
     """A model on the CPU whose first weights depend on `seed` only. A user's encoder is imported for it."""
     if settings.is_custom:
         import_object("model.name", settings.name)  # before seeding, since a first import may draw random numbers
@@ -91,4 +95,7 @@ def build_model(settings: ModelSettings, seed: int = 0) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model: Model = kind(settings)
+    model.codings = codings or {}
+    if model.codings or settings.time_gaps:
+        model.encoder.events = EventEmbedding(model.codings, settings.time_gaps, model.encoder.width)
     return model

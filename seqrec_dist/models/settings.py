@@ -38,6 +38,7 @@ class ModelSettings:
         before=False,
     )
     positions: bool = option(True, "Whether a learned position embedding is added to the input.")
+    time_gaps: bool = option(False, "Whether the time since the event before is added to the input.")
     tied: bool = option(True, "Whether an item has one embedding, or one as an input and one as a candidate.")
     feed_forward: int = option(1, "The feed-forward net's width, in multiples of model.dim. Not for HSTU.", at_least=1)
     gated: bool = option(False, "Whether the feed-forward net is gated (SwiGLU). Not for HSTU.")
@@ -54,7 +55,7 @@ class ModelSettings:
 
     @property
     def reads_times(self) -> bool:
-        return self.name == "hstu"
+        return self.name == "hstu" or self.time_gaps
 
     @property
     def attends_in_tiles(self) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import psutil
@@ -128,6 +128,15 @@ class Tensors:
         return self if device.type == "cpu" else self._mapped(lambda tensor: tensor.to(device, non_blocking=True))
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        groups = {name: value._mapped(change) for name, value in values.items() if isinstance(value, Tensors)}
-        return replace(self, **groups, **{name: change(v) for name, v in values.items() if isinstance(v, Tensor)})
+        def mapped(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: mapped(inner) for name, inner in value.items()}
+            return (
+                value._mapped(change)
+                if isinstance(value, Tensors)
+                else change(value)
+                if isinstance(value, Tensor)
+                else value
+            )
+
+        return type(self)(**mapped(vars(self)))

@@ -1,7 +1,7 @@
 """The packed batch: whole sequences side by side in rows, with next to no padding."""
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -44,14 +44,14 @@ class Packing(Tensors):
 
     positions: [slots], the position index. A sequence's newest event has `max_len - 1`.
     starts: [slots], the column where the slot's sequence starts. A spare slot is its own sequence.
-    times: [slots], in seconds, for a model that reads them and events that have them.
+    columns: [slots] each, the events' columns that the model reads. Times are in seconds, and a spare slot has 0.
     padding: the same sequences with a row each, for an encoder that needs that.
     """
 
     buckets: tuple[Bucket, ...]
     positions: Tensor
     starts: Tensor
-    times: Tensor | None = None
+    columns: dict[str, Tensor] = field(default_factory=dict)
     padding: Padding | None = None
 
 
@@ -93,9 +93,8 @@ def pack(sequences: Ragged, max_len: int, shape: Shape = "fitted", padded: bool 
     padding = Padding.of(lengths, slots, size, max_len, one_group=uniform) if padded else None
     packing = Packing(tuple(buckets), torch.from_numpy(positions), torch.from_numpy(starts), padding=padding)
     layout = Layout(packing, slots)
-    if sequences.times is None:
-        return layout
-    return Layout(replace(layout.packing, times=layout.spread(sequences.times)), slots)
+    columns = {name: layout.spread(column) for name, column in sequences.columns.items()}
+    return Layout(replace(packing, columns=columns), slots) if columns else layout
 
 
 def _round_up(size: int, significant_bits: int) -> int:

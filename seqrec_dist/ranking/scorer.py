@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqrec_dist.core.event_columns import TIMES, Codings, as_read
 from seqrec_dist.core.ragged import Ragged, distinct_places
 from seqrec_dist.models.model import Model
 from seqrec_dist.ops.device import work_sizes
@@ -15,6 +16,8 @@ from seqrec_dist.tables.routes import plan_routes
 from seqrec_dist.tables.sharded import ShardedTable
 
 _MOST_KEPT_BYTES = 512 << 20
+# The column of `Scorer.boosts`.
+BOOSTS = "boosts"
 
 
 class Scorer:
@@ -29,15 +32,31 @@ class Scorer:
     def with_keys_kept(self) -> Self:
         """Computes all keys once, for weights that will not change, unless they would take too much memory."""
         if 0 < 4 * len(self.owned) * self.table.width <= _MOST_KEPT_BYTES:
-            probe = self.table.fetch_own(slice(1))
-            if self.model.keys(probe) is not probe:
-                self._kept = torch.cat([self.model.keys(block.weights) for block in self.table.blocks()])
+            are_the_rows = self.compute_keys(slice(1)).data_ptr() == self.table.fetch_own(slice(1)).data_ptr()
+            if not are_the_rows:
+                blocks = (
+                    slice(b.items.start - self.owned.start, b.items.stop - self.owned.start)
+                    for b in self.table.blocks()
+                )
+                self._kept = torch.cat([self.compute_keys(rows) for rows in blocks])
         return self
 
-    def queries(self, histories: Ragged) -> Tensor:
-        """The query after each history, none of which is empty: [histories, width]. All workers call this together."""
+    def plain(self) -> "Scorer":
+        """The model's own scores, without any adjustment."""
+        return self if type(self) is Scorer else Scorer(self.model, self.table)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of an event that queries depend on."""
+        return [*self.model.codings, *[TIMES] * self.model.settings.reads_times]
+
+    def queries(self, histories: Ragged, codings: Codings) -> Tensor:
+        """The query after each history, none of which is empty: [histories, width]. All workers call this together.
+
+        `codings` say how the histories' columns are held.
+        """
         device, max_len = self.table.group.device, self.model.settings.max_len
-        recent = histories.last(max_len)
+        recent = as_read(histories.last(max_len), codings, self.model.codings, TIMES in self.columns)
         items, (inputs,) = distinct_places(recent.values)
         rows = self.table.fetch(plan_routes([items], self.num_items, self.group)[0].to(device))
 
@@ -62,4 +81,18 @@ class Scorer:
 
     def keys(self, rows: Tensor | slice) -> Tensor:
         """The keys of these rows, which count from the start of this worker's shard: [rows, width]."""
-        return self.model.keys(self.table.fetch_own(rows)) if self._kept is None else self._kept[rows]
+        return self.compute_keys(rows) if self._kept is None else self._kept[rows]
+
+    def compute_keys(self, rows: Tensor | slice) -> Tensor:
+        return self.model.keys(self.table.fetch_own(rows))
+
+    def boosts(self, histories: Ragged, codings: Codings, queries: Tensor) -> Ragged | None:
+        """For each history some distinct, sorted items, and in the column BOOSTS what is added to their scores."""
+        return None
+
+    def ask(self, histories: Ragged, codings: Codings, sizes: list[int]) -> tuple[Tensor, Ragged | None]:
+        """The `queries` and any `boosts` of all workers' histories, of which worker `w` has `sizes[w]`."""
+        queries = self.queries(histories, codings)
+        boosts = self.boosts(histories, codings, queries)
+        everyones = None if boosts is None else Ragged.concatenate(self.group.gather(boosts))
+        return self.group.concatenate(queries, sizes), everyones

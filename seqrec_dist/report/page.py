@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from html import escape
+from itertools import zip_longest
 from statistics import median
 
+from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.distributed.messages import EpochRecord
-from seqrec_dist.evaluation.results import Analyses, Assessment
+from seqrec_dist.evaluation.results import Analyses, Assessment, Example
 from seqrec_dist.report.charts import bar_chart, line_chart
 from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
 
@@ -22,6 +24,7 @@ table { border-collapse: collapse; width: 100%; font-size: 14px;
 caption, figcaption { font-weight: 600; text-align: left }
 th, td { padding: .2rem .35rem; text-align: right; border-bottom: 1px solid var(--rule) }
 tr > :first-child { text-align: left } th { color: var(--soft); font-weight: 500 }
+.examples th, .examples td { text-align: left; white-space: normal; overflow-wrap: anywhere; vertical-align: top }
 td.best { font-weight: 600 }
 figure { margin: 0 } figcaption span { font-weight: 400; font-size: 13px; margin-left: .8rem; white-space: nowrap }
 i { display: inline-block; width: .7em; height: .7em; margin-right: .3em }
@@ -43,6 +46,7 @@ def render_page(
     sections = [f"<h1>{escape(title)}</h1>"]
     if found := assessment.analyses:
         sections += [_lead(metric, assessment, found), *_metric_tables(assessment, found), *_cohorts(metric, found)]
+        sections += _examples(found.examples) if found.examples else []
     sections += _curves(metric, assessment.step, history)
     sections += ["<h2>Data</h2><ul>", *(f"<li>{escape(line)}</li>" for line in data.splitlines()), "</ul>"]
     sections.append(f"<h2>Settings</h2><pre>{escape(settings)}</pre>")
@@ -94,7 +98,7 @@ def _metric_tables(assessment: Assessment, analyses: Analyses) -> list[str]:
             best = [place for place, figure in figures.items() if figure == max(figures.values())]
             rows.append(_row("td", [name, f"{figures[1]:.4f}", f"{low:.4f} to {high:.4f}", *beside], best))
         tables.append(f"<div><table><caption>{escape(protocol)}</caption>{''.join(rows)}</table></div>")
-    seen = "excluded" if assessment.exclude_seen else "allowed"
+    seen = escape(str(Exclusion(bool(assessment.exclude_seen), assessment.exclude_types or [])))
     note = f"Baselines are on the test split, and the best there is bold. Seen items are {seen}. "
     note += "Intervals cover the choice of users, not of seeds."
     return ["<h2>Metrics</h2>", f"<p>{note}</p>", _grid(tables)]
@@ -102,11 +106,23 @@ def _metric_tables(assessment: Assessment, analyses: Analyses) -> list[str]:
 
 def _cohorts(metric: str, analyses: Analyses) -> list[str]:
     protocol, charts = next(iter(analyses.intervals)), []
-    for whose, found in analyses.cohorts.items():
+    for title, found in (analyses.by_kind | analyses.by_events).items():
         sizes = {cohort: int(values[protocol]["users"]) for cohort, values in found["model"].items()}
         series = {who: [values[protocol][metric] for values in cohorts.values()] for who, cohorts in found.items()}
-        charts.append(bar_chart(f"{metric} by {whose}", f"the {whose}'s training events (below: users)", sizes, series))
-    return ["<h2>Cold and warm</h2>", f"<p>Test split, {escape(protocol)}.</p>", _grid(charts)]
+        charts.append(bar_chart(f"{metric} by {title}", f"{title} (below: users)", sizes, series))
+    note = f"Test split, {escape(protocol)}. A user's and a target's events are those in training."
+    return ["<h2>Cohorts</h2>", f"<p>{note}</p>", _grid(charts)]
+
+
+def _examples(examples: list[Example]) -> list[str]:
+    rows = [_row("th", ["latest events", "what followed", "the model's list"])]
+    for example in examples:
+        events = (f"{item} ({kind})" if kind else item for item, kind in zip_longest(example.history, example.types))
+        listed = (f"<b>{escape(item)}</b>" if item in example.targets else escape(item) for item in example.listed)
+        cells = (escape(", ".join(events)), escape(", ".join(example.targets)), ", ".join(listed))
+        rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
+    note = "Some tested users, taken at random. Hits are bold."
+    return ["<h2>Examples</h2>", f"<p>{note}</p>", f'<table class="examples">{"".join(rows)}</table>']
 
 
 def _curves(metric: str, step: int, history: list[EpochRecord]) -> list[str]:

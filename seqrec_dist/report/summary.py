@@ -5,9 +5,15 @@ from typing import Any
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core import dates
+from seqrec_dist.core.event_columns import FEATURE
 from seqrec_dist.data.dataset import HELD_OUT, REPEATED, Dataset, KnownTargets, Manifest
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.settings import EvalSettings
+
+_ASKED = {
+    "each": "Each held-out target is predicted from all events before it",
+    "all": "All of a user's held-out targets are predicted by one list",
+}
 
 
 def describe_dataset(manifest: Manifest) -> str:
@@ -20,6 +26,7 @@ def describe_dataset(manifest: Manifest) -> str:
         f"{manifest.repeat_share:.1%} of training events repeat an item; "
         f"{manifest.tied_share:.1%} of events share the time of the one before",
     ]
+    lines += _describe_events(manifest)
     if (repeats := manifest.repeats) and repeats.users:
         lines.append(f"{repeats.users:.1%} of users return to an item, and {repeats.last_events:.1%} do so last")
     if manifest.ties == "shuffle":
@@ -29,9 +36,24 @@ def describe_dataset(manifest: Manifest) -> str:
         why = ", since it runs newest first" if manifest.settings["ties"] == "auto" else ""
         lines.append(f"Events with equal times are taken from the end of the file to its start{why}")
     if manifest.new_targets:
-        lines.append(f"{manifest.new_targets:,} test targets are items that are new after the cut, and count as misses")
+        lines.append(
+            f"{manifest.new_targets:,} test targets are items that are new in the test period, and count as misses"
+        )
     lines += [f"Dropped {count:,}: {reason}" for reason, count in manifest.dropped.items()]
     return "\n".join([*lines, *(f"Warning: {text}" for text in _signs_of_misreading(manifest))])
+
+
+def _describe_events(manifest: Manifest) -> Iterator[str]:
+    if manifest.types:
+        targets = " or ".join(manifest.settings["targets"] or []) or "all but an item's next event under another type"
+        yield f"Event types: {', '.join(manifest.types)}. Targets: {targets}"
+    for name, coding in manifest.codings.items():
+        if name.startswith(FEATURE):
+            kind = "numbers" if coding.values is None else f"{len(coding.values):,} categories"
+            yield f"Feature {name.removeprefix(FEATURE)}: {kind}"
+    for period, cut in (("validation", manifest.valid_cut), ("test", manifest.cut)):
+        if cut is not None:
+            yield f"The {period} period starts at {dates.iso_date(cut // 1000)}"
 
 
 def _signs_of_misreading(manifest: Manifest) -> Iterator[str]:
@@ -59,7 +81,8 @@ def describe_model(saved: SavedModel, role: str = "Model") -> str:
     origin = saved.origin
     events = "all events of its log" if origin.split == "none" else "its log without the held-out events"
     until = "" if origin.train_until is None else f", up to {dates.iso_date(origin.train_until // 1000)}"
-    return f"{role}: {saved.folder}\nIt has learned from {events}{until}"
+    adjusted = f"\nIts scores are adjusted to {saved.adjustment}" if saved.adjusted else ""
+    return f"{role}: {saved.folder}\nIt has learned from {events}{until}{adjusted}"
 
 
 def describe_repeats(assessment: Assessment) -> str:
@@ -85,12 +108,15 @@ def describe_choice(chosen: dict[str, Any]) -> str:
 
 
 def describe_evaluation(dataset: Dataset, settings: EvalSettings, known: KnownTargets) -> str:
-    users = max(dataset.manifest.users_in("valid"), dataset.manifest.users_in("test"))
+    users = max(dataset.manifest.users_in(split, settings.targets == "each") for split in HELD_OUT)
     if not users:
         return "No user has a held-out event, so there are no metrics and the last weights become the model"
     sample = f"a fixed sample of {settings.max_users:,} of" if users > (settings.max_users or users) else "all"
-    seen = "excluded" if settings.exclude_seen else "allowed"
-    text = f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {seen}"
+    text = (
+        f"Evaluating on {sample} {users:,} users with held-out events; items a user has seen are {settings.exclusion}"
+    )
+    if settings.targets in _ASKED:
+        text += f"\n{_ASKED[settings.targets]}"
     for split, flags in known.items():
         name = HELD_OUT[split]
         text += f"\nLeaving out {flags.sum():,} of {len(flags):,} {name} targets, which the model may have trained on"

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from itertools import zip_longest
 from types import TracebackType
 from typing import Self
 
@@ -12,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
 from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
-from seqrec_dist.evaluation.results import Assessment
+from seqrec_dist.evaluation.results import Assessment, Cohorts
 from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
 
 # Without a terminal, a long epoch gets a line this often.
@@ -100,7 +101,10 @@ class Terminal:
             [
                 "" if row else protocol,
                 name,
-                *(format(c[protocol][name], ",d" if name == "users" else ".4f") if c else "" for c in columns.values()),
+                *(
+                    format(c[protocol][name], ",d" if name in ("users", "targets") else ".4f") if c else ""
+                    for c in columns.values()
+                ),
             ]
             for protocol, values in (assessment.test or assessment.valid).items()
             for row, name in enumerate(values)
@@ -108,6 +112,8 @@ class Terminal:
         self._table(["protocol", "metric", *columns], rows)
         if assessment.repeat_share is not None:
             self.say(describe_repeats(assessment))
+        if found := assessment.analyses:
+            self._cohorts(assessment, found.by_kind)
         if verdict := describe_winning_baseline(assessment, self._metric):
             self.say(verdict)
 
@@ -119,16 +125,7 @@ class Terminal:
         self.say(f"\nTest {protocol} {metric}: {low:.4f} to {high:.4f} (95% interval)")
         if coverage := found.coverage:
             self.say(f"The top {coverage.k} cover {coverage.share:.1%} of the catalog")
-        for whose, cohorts in found.cohorts.items():
-            rows = [
-                [
-                    cohort,
-                    f"{values[protocol]['users']:,}",
-                    *(f"{c[cohort][protocol][metric]:.4f}" for c in cohorts.values()),
-                ]
-                for cohort, values in cohorts["model"].items()
-            ]
-            self._table([f"{whose}'s events", "users", *cohorts], rows)
+        self._cohorts(assessment, found.by_events)
         for protocol, compared in (assessment.comparison or {}).items():
             result = compared[metric]
             conclusion = (
@@ -140,11 +137,25 @@ class Terminal:
                 f"({low:+.4f} to {high:+.4f}, p = {result.p:.2g}): {conclusion}"
             )
 
+    def _cohorts(self, assessment: Assessment, tables: dict[str, Cohorts]) -> None:
+        """Prints the chosen metric under the first protocol."""
+        metric, protocol = self._metric, next(iter(assessment.test))
+        for title, cohorts in tables.items():
+            rows = [
+                [
+                    cohort,
+                    f"{values[protocol]['users']:,}",
+                    *(f"{c[cohort][protocol][metric]:.4f}" for c in cohorts.values()),
+                ]
+                for cohort, values in cohorts["model"].items()
+            ]
+            self._table([f"{metric} by {title}", "users", *cohorts], rows)
+
     def _table(self, titles: list[str], rows: list[list[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD if self._console.is_terminal else None, collapse_padding=len(titles) > 7)
         for index, title in enumerate(titles):
             table.add_column(title, justify="left" if index == 0 or title == "metric" else "right")
-        for row in rows:
-            table.add_row(*row, end_section=row[1] == "users")
+        for row, following in zip_longest(rows, rows[1:]):
+            table.add_row(*row, end_section=bool(following and following[0]) and titles[0] == "protocol")
         if rows:
             self._console.print(table)

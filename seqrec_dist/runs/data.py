@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.builder import copy_dataset, prepare_log, prepare_unsplit
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.logs.benchmarks import BENCHMARKS
-from seqrec_dist.data.logs.source import Source, find_source
+from seqrec_dist.data.logs.source import Source, find_source, find_split_source
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.partitions import run_tasks
@@ -20,10 +19,12 @@ Data = Dataset | Source
 def find_data(settings: DataSettings, table: Any, say: Callable[[str], None]) -> Data:
     """Refuses a prepared dataset that was read in another way than `settings` ask for."""
     if settings.path is None or table is not None or not is_prepared(settings.path):
-        return find_source(settings.path, table, say)
+        return find_split_source(settings, table, say)
     dataset = Dataset.open(Location.parse(settings.path))
     if missing := dataset.missing_files():
         raise UserError(f"The prepared dataset lacks {missing[0]}. Prepare it again.")
+    if (settings.valid_path or settings.test_path) and dataset.manifest.settings["split"] != "files":
+        raise UserError(f"{settings.path} is prepared already. For your own split, give a raw log as data.path.")
     defaults = reading_settings(DataSettings())
     for name, value in reading_settings(settings).items():
         if value not in (defaults[name], stored := dataset.manifest.settings[name]):
@@ -39,6 +40,12 @@ def lasting_path(path: str | None, data: Data) -> str | None:
     return path if path is None or names_benchmark else str(Location.parse(path))
 
 
+def lasting_split_paths(settings: DataSettings) -> dict[str, str]:
+    """`data.valid_path` and `data.test_path` where they are set, in a form that holds in any folder."""
+    paths = {"data.valid_path": settings.valid_path, "data.test_path": settings.test_path}
+    return {key: str(Location.parse(path)) for key, path in paths.items() if path}
+
+
 def log_digest(data: Data) -> str:
     return data.manifest.source if isinstance(data, Dataset) else data.digest
 
@@ -46,6 +53,8 @@ def log_digest(data: Data) -> str:
 def training_dataset(data: Data, settings: DataSettings, out: Location, say: Callable[[str], None]) -> Dataset:
     """The dataset, prepared or copied into `out`. One with nothing to learn is refused."""
     dataset = copy_dataset(data, out) if isinstance(data, Dataset) else prepare_log(data, settings, out, run_tasks, say)
+    if not dataset.manifest.users_in("train") and settings.targets:
+        raise UserError(f"No event of data.targets={settings.targets} is left to train on after a user's first event.")
     if not dataset.manifest.users_in("train"):
         raise UserError(
             f"No user has two training events, so there is no next item to learn. The log has "
@@ -64,7 +73,7 @@ def unsplit_dataset(
     manifest = dataset.manifest
     if not manifest.events_file and manifest.drops_events(min_events):
         if log := _unchanged_log(path, manifest.source, say):
-            settings = replace(DataSettings(**manifest.settings), split="none", cut=None, min_events=min_events)
+            settings = DataSettings(**manifest.settings).unsplit(min_events)
             return prepare_log(log, settings, out, run_tasks, say)
         say(f"{dataset.folder} lacks what its cut or k-core dropped. For that, give the raw log as data.path.")
     return prepare_unsplit(dataset, min_events, out, run_tasks, say)

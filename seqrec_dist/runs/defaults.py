@@ -5,9 +5,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from seqrec_dist.config.schema import Settings, values_of
-from seqrec_dist.data.dataset import Manifest
+from seqrec_dist.data.dataset import KnownTargets, Manifest
 from seqrec_dist.data.repeats import Repeats
+from seqrec_dist.data.type_returns import Returns
 
 # Training events per item, from where a log counts as wholly sparse to where it counts as wholly dense.
 _SPARSE, _DENSE = 12, 300
@@ -21,6 +24,7 @@ _MOST_LANES = 128
 _SHORT_EPOCH = 400  # steps
 # Users are taken to come back to items if this share of them does, and this share of their targets are repeats.
 _REPEATING_USERS, _REPEATS = 0.05, 0.01
+_REPEATS_OF_A_TYPE = 0.1
 # Ranking this many user-item pairs costs about as much as training on one target.
 _PAIRS_PER_TARGET = 5000
 # So many pairs take a few seconds, which is never worth a sample.
@@ -43,6 +47,7 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
     batch_size = rule.set_steps(max_len)
     rule.pick_negatives()
     rule.plan_validation(max_len, batch_size)
+    rule.exclude_seen_items()
     return rule.chosen
 
 
@@ -50,7 +55,7 @@ class _Rule:
     def __init__(self, draft: Settings, decided: Collection[str], manifest: Manifest) -> None:
         self._draft, self._decided, self._manifest, self._drafted = draft, decided, manifest, values_of(draft)
         self._users, self._items = manifest.users_in("train"), manifest.items
-        self._targets = manifest.train_events - manifest.users
+        self._targets = manifest.train_positions
         self._density = _position(manifest.train_events / manifest.items, _SPARSE, _DENSE)
         self._dense = self._density > 0.5
         self.chosen: dict[str, Any] = {}
@@ -126,7 +131,20 @@ class _Rule:
             choose("eval.every_epochs", max(min(every, most), 1) if pairs > _FREE_PAIRS else 1)
             if "train.patience" not in self._decided:
                 choose("train.min_gain", 0.01)
-        choose("eval.exclude_seen", not _users_come_back(manifest.repeats))
+        choose("eval.targets", default_targets(manifest))
+
+    def exclude_seen_items(self) -> None:
+        returns, settings = self._manifest.returns, self._draft.eval
+        final = [name for name, after in returns.items() if not _users_go_on(after)]
+        everything = len(final) == len(returns) if len(returns) > 1 else not _users_come_back(self._manifest.repeats)
+        by_type = len(returns) > 1 and not everything and settings.exclude_seen is None
+        self._choose("eval.exclude_seen", everything and not settings.exclude_types)
+        self._choose("eval.exclude_types", final if by_type else [])
+
+
+def default_targets(manifest: Manifest) -> str:
+    """`eval.targets`. Where users are sessions, hardly any has events on both sides of a cut."""
+    return "each" if 10 * manifest.users_in("test", new_too=False) < manifest.users_in("test") else "first"
 
 
 def _position(value: float, low: float, high: float) -> float:
@@ -137,6 +155,11 @@ def _position(value: float, low: float, high: float) -> float:
 def _users_come_back(repeats: Repeats | None) -> bool:
     """In short sessions only the last events repeat, which are held out. Bots repeat much, but are few."""
     return bool(repeats and repeats.users >= _REPEATING_USERS and max(repeats.targets, repeats.last_events) >= _REPEATS)
+
+
+def _users_go_on(after: Returns) -> bool:
+    """A rare type, such as a purchase among many views, is judged by its own users too."""
+    return (after.users >= _REPEATING_USERS and after.targets >= _REPEATS) or after.repeats >= _REPEATS_OF_A_TYPE
 
 
 def _batch_size(sequences: int, length: float) -> int:
@@ -150,3 +173,15 @@ def _evaluated_users(manifest: Manifest, trained_targets: int) -> int | None:
     """The size of a sample whose validation costs about as much as the training before it, or None for all users."""
     affordable = max(max(trained_targets * _PAIRS_PER_TARGET, _CHEAP_PAIRS) // manifest.items, _FEWEST_USERS)
     return affordable if affordable < max(manifest.users_in("valid"), manifest.users_in("test")) else None
+
+
+def limits_of_update(manifest: Manifest, known: KnownTargets) -> dict[str, int]:
+    """When a warm start stops, if its model has trained on the `known` held-out targets and so on most of the log.
+
+    It then needs few epochs, and a handful of new validation targets cannot tell how many.
+    """
+    users = manifest.users_in("valid")
+    new = users - int(np.sum(known.get("valid", 0)))
+    if 2 * new >= users:
+        return {}
+    return {"train.epochs": 1} if new < _FEWEST_USERS else {"train.patience": 2, "eval.every_epochs": 1}

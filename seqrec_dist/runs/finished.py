@@ -11,10 +11,11 @@ from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
 from seqrec_dist.config.checks import check
 from seqrec_dist.config.given import Given
-from seqrec_dist.config.schema import Settings, compose
+from seqrec_dist.config.schema import Settings, Values, compose, entry_of
 from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, is_prepared
+from seqrec_dist.data.settings import PATHS, SPLIT_KEYS, DataSettings, SplitTables
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.report.summary import describe_model
@@ -27,12 +28,16 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A run whose model is to be used. `other_data` tells whether the user asked for other data than the run's."""
+    """A run whose model is to be used.
+
+    `other_log` tells whether the user named a log, and `other_data` whether they did that or asked for another reading.
+    """
 
     folder: RunFolder
     settings: Settings
     table: Any
     other_data: bool
+    other_log: bool
     recipe_file: str | None
 
     @classmethod
@@ -44,17 +49,14 @@ class FinishedRun:
         if not folder.config.is_file():
             raise UserError(f"{folder.root} is not a run: it has no config.yaml.")
         stated, own = given.stated, stored_values(folder)
-        if table is not None:
-            own["data.path"] = None
-        if "data.split" in stated:
-            own["data.cut"] = None
+        own |= _displaced(stated, own, table)
         settings = compose(own | stated)
         check(settings)
         reading = sorted(key for key in stated if key.startswith("data.") and key != "data.path")
         if reading and is_prepared(settings.data.path):
             raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
-        other_data = table is not None or bool(reading) or "data.path" in stated
-        return cls(folder, settings, table, other_data, given.recipe.file)
+        other_log = table is not None or "data.path" in stated
+        return cls(folder, settings, table, other_log or bool(reading), other_log, given.recipe.file)
 
     def served_model(self) -> SavedModel:
         return trusted(served_model(self.folder.root), self.settings.trust_code)
@@ -63,8 +65,9 @@ class FinishedRun:
         """The place that `out` names. Any that the command, the run or a compared run depends on is refused."""
         out, settings = Location.lasting("out", text), self.settings
         runs = [self.folder, *([RunFolder(Location.parse(settings.compare))] if settings.compare else [])]
-        of_runs = [place for run in runs for place in (stored_values(run).get("data.path"), *files_of_run(run))]
-        inputs = [settings.data.path, settings.allow, settings.deny, self.recipe_file, *of_runs]
+        of_runs = [stored_values(run).get(f"data.{key}") for run in runs for key in PATHS]
+        of_runs += [place for run in runs for place in files_of_run(run)]
+        inputs = [*settings.data.paths, settings.allow, settings.deny, self.recipe_file, *of_runs]
         refuse_inputs(out, inputs, self.folder)
         return out
 
@@ -78,7 +81,7 @@ class FinishedRun:
     def dataset(self, whole: bool, say: Callable[[str], None]) -> Iterator[Dataset]:
         """The run's dataset, or the log that was asked for. With `whole`, no event or user is set aside."""
         from seqrec_dist.data.build.builder import prepare_log
-        from seqrec_dist.data.logs.source import find_source
+        from seqrec_dist.data.logs.source import find_split_source
         from seqrec_dist.launch.partitions import run_tasks
         from seqrec_dist.runs.data import unsplit_dataset
 
@@ -95,9 +98,14 @@ class FinishedRun:
             if prepared:
                 yield unsplit_dataset(prepared, 1, data.path, scratch, say)
             else:
-                data = replace(data, split="none", cut=None, min_events=1) if whole else data
+                data = self._histories_alone(data) if whole else data
                 known_item = own.manifest.columns["item"] if (own := self._own_dataset()) else None
-                yield prepare_log(find_source(data.path, self.table, say), data, scratch, run_tasks, say, known_item)
+                yield prepare_log(find_split_source(data, self.table, say), data, scratch, run_tasks, say, known_item)
+
+    def _histories_alone(self, data: DataSettings) -> DataSettings:
+        """The same reading of a log, with nothing held out and no targets, which a few histories may well lack."""
+        data = replace(data.unsplit(min_events=1), targets=None, type_weights={}, weight=None)
+        return replace(data, valid_path=None, test_path=None) if self.other_log else data
 
     def _own_dataset(self) -> Dataset | None:
         identity = RunIdentity.read(self.folder)
@@ -114,6 +122,23 @@ class FinishedRun:
             f"The dataset that {self.folder.root} was trained on is gone, or was prepared anew. "
             "Give the histories to use as data.path."
         )
+
+
+def _displaced(stated: Values, own: Values, table: Any) -> dict[str, Any]:
+    """Defaults in place of those of the run's `own` values that would clash with what the user has `stated`."""
+    keys = [] if table is None else ["data.path"]
+    if isinstance(table, SplitTables) or {"data.split", "data.valid_path", "data.test_path"} & stated.keys():
+        keys += SPLIT_KEYS
+    elif "data.cut" in stated:  # the run's validation period was placed for its own cut
+        keys += ["data.valid_cut"]
+    if own.get("eval.targets") == "first" and {*SPLIT_KEYS, "data.path"} & {*keys, *stated}:
+        keys += ["eval.targets"]
+    if stated.get("eval.targets", "all") != "all" and not own["eval.metric"].startswith(("hr", "ndcg", "mrr")):
+        keys += ["eval.metric"]
+    defaults = {key: entry_of(key).default for key in keys}
+    if "eval.exclude_types" in stated:
+        return defaults | {"eval.exclude_seen": False}
+    return defaults | ({"eval.exclude_types": []} if "eval.exclude_seen" in stated else {})
 
 
 def with_current(find: Callable[[], T], use: Callable[[T], R]) -> R:

@@ -1,14 +1,16 @@
 """`run.json`, which binds a run to its data and settings, and the earlier run that a folder may hold."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from seqrec_dist.artifacts.folder import RunFolder, has_checkpoint
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import read_recipe
 from seqrec_dist.config.schema import Settings, Values, completed, compose, literal
+from seqrec_dist.core.event_columns import Coding, read_codings
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.dataset import Dataset, is_prepared
+from seqrec_dist.models.adjustment import Adjustment
 
 FORMAT_VERSION = 2
 
@@ -22,6 +24,7 @@ class RunIdentity:
     recipe: the shipped recipe that the command named. finished: the limits under which training came to its end.
     refit: the folder, within this run, whose model is served in place of this one's.
     refit_due: whether a refit is to follow the present training, and has not finished.
+    codings: those of the events' types and features that the model reads. adjustment: that of its warm start.
     """
 
     source: str
@@ -32,6 +35,8 @@ class RunIdentity:
     finished: list[Any] | None = None
     refit: str | None = None
     refit_due: bool = False
+    codings: dict[str, Coding] = field(default_factory=dict)
+    adjustment: Adjustment | None = None
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
@@ -43,7 +48,14 @@ class RunIdentity:
             resolved = content.pop("resolved")
             content["settings"] |= resolved
             content["chosen"] = [*content["chosen"], *resolved, "loss.negatives", "loss.sampling", "train.lanes"]
+        content["codings"] = read_codings(content.get("codings", {}))
+        content["adjustment"] = Adjustment(**content["adjustment"]) if content.get("adjustment") else None
         return cls(**content)
+
+    @property
+    def is_update(self) -> bool:
+        """Whether it is a warm start that chose short limits for itself, since its model knew most of the log."""
+        return bool({"train.epochs", "train.patience"} & set(self.chosen))
 
     def write(self, folder: RunFolder) -> None:
         folder.identity.write_json({"format_version": FORMAT_VERSION} | asdict(self))

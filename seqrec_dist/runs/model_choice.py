@@ -33,37 +33,50 @@ def choose_models(
 ) -> ModelChoice:
     """The `served` models if enough targets of each `needed` split are new to them, and else the `validated` ones.
 
+    Two runs are compared by their served models if any target is new to both.
     A dataset that leaves no new target in one of those splits is refused.
     """
     needed = [split for split in needed if dataset.manifest.users_in(split)]
-    if _ends_after_cut(validated[0], dataset):
+    if late := [saved for saved in validated if _ends_after_cut(saved, dataset)]:
         raise UserError(
-            f"The model in {validated[0].folder} was trained on events after data.cut, so these test metrics would not "
+            f"The model in {late[0].folder} was trained on events after data.cut, so these test metrics would not "
             "be honest. Use a data.cut after its last event, or train with data.split=none."
         )
     choice = _choice(validated, dataset)
-    comparable = len({saved.origin.dataset for saved in served}) == 1 and not _ends_after_cut(served[0], dataset)
-    if served != validated and comparable and validated[0].origin.dataset != dataset.manifest.fingerprint:
+    honest = not any(_ends_after_cut(saved, dataset) for saved in served)
+    if served != validated and honest and validated[0].origin.dataset != dataset.manifest.fingerprint:
         newer = _choice(served, dataset)
-        enough = {split: max(min(choice.new_targets(dataset, split) / 2, _ENOUGH_TARGETS), 1) for split in needed}
+        most = _ENOUGH_TARGETS if len(served) == 1 else 1
+        enough = {split: max(min(choice.new_targets(dataset, split) / 2, most), 1) for split in needed}
         if all(newer.new_targets(dataset, split) >= enough[split] for split in needed):
             return newer
     for split in reversed(needed):
         if not choice.new_targets(dataset, split):
+            saved = min(validated, key=lambda each: _choice([each], dataset).new_targets(dataset, split))
             raise UserError(
-                f"The model in {validated[0].folder} has trained on every {HELD_OUT[split]} target of this log, as far "
+                f"The model in {saved.folder} has trained on every {HELD_OUT[split]} target of this log, as far "
                 "as can be told, so its metrics would not be honest. Use a log with newer events, or train with "
                 "data.split=none."
             )
     return choice
 
 
-def choose_warm_start(init_from: str | None, dataset: Dataset) -> tuple[SavedModel | None, KnownTargets]:
-    """The model that a run on this dataset starts from, if any, and the held-out targets that it has trained on."""
+def choose_warm_start(
+    init_from: str | None, dataset: Dataset, for_search: bool = False
+) -> tuple[SavedModel | None, KnownTargets]:
+    """The model that a run on this dataset starts from, if any, and the held-out targets that it has trained on.
+
+    An update goes on from the served model if any test target is new to it, so that nothing it has learned is lost.
+    A search needs enough validation targets to choose by.
+    """
     if init_from is None:
         return None, {}
-    run = Location.parse(init_from)
-    choice = choose_models([validated_model(run)], [served_model(run)], dataset, list(HELD_OUT))
+    validated, served = validated_model(run := Location.parse(init_from)), served_model(run)
+    if not (for_search or validated.origin.dataset == dataset.manifest.fingerprint or _ends_after_cut(served, dataset)):
+        choice = _choice([served], dataset)
+        if choice.new_targets(dataset, "test"):
+            return served, choice.known
+    choice = choose_models([validated], [served], dataset, list(HELD_OUT))
     return choice.models[0], choice.known
 
 

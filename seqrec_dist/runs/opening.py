@@ -13,13 +13,15 @@ from seqrec_dist.config.checks import refuse_ignored
 from seqrec_dist.config.given import Given
 from seqrec_dist.config.recipes import settings_yaml
 from seqrec_dist.config.schema import Settings, compose, fixed_values
+from seqrec_dist.core.event_columns import codings_to_learn
 from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
-from seqrec_dist.runs.data import Data, find_data, lasting_path, log_digest
+from seqrec_dist.runs.data import Data, find_data, lasting_path, lasting_split_paths, log_digest
 from seqrec_dist.runs.default_folder import default_run_folder
 from seqrec_dist.runs.identity import EarlierRun, RunIdentity, claim, in_its_run
+from seqrec_dist.runs.inheritance import with_inherited
 from seqrec_dist.runs.model_choice import choose_warm_start, trained_events
 from seqrec_dist.runs.outputs import refuse_run_in_log
 from seqrec_dist.runs.own_data import own_dataset, refuse_other_data, resumed_data, was_prepared_anew
@@ -89,6 +91,7 @@ def open_run(
         given = given.with_values({"data.path": asked.data.path})
     if asked.train.init_from:  # workers start in another folder
         given = given.with_values({"train.init_from": str(Location.parse(asked.train.init_from))})
+    given = with_inherited(given.with_values(lasting_split_paths(asked.data)))
     folder, data = _locate(given, asked, table, say)
     say(f"Run: {folder.root}")
 
@@ -106,10 +109,10 @@ def open_run(
             warm_start, trained = None, _trained_so_far(earlier, dataset)
         else:
             dataset = dataset.with_repeats()
-            warm_start, known_targets = choose_warm_start(known.train.init_from, dataset)
+            warm_start, known_targets = choose_warm_start(known.train.init_from, dataset, purpose == "trial")
             trained = (trained_events(warm_start) if warm_start else Trained()).followed_by(dataset, known_targets)
 
-        settings = resolve(given, dataset.manifest, earlier, warm_start)
+        settings = resolve(given, dataset.manifest, earlier, warm_start, trained.known)
         if table is not None:  # with the prepared log in place of a table, config.yaml can start a run without it
             path: str | None = str(folder.data)
         elif earlier and known.data.path == earlier.settings.data.path:
@@ -122,9 +125,10 @@ def open_run(
         if earlier:
             identity = replace(earlier.identity, recipe=earlier.identity.recipe or given.recipe.name)
         else:
-            fingerprint, chosen = dataset.manifest.fingerprint, chosen_keys(given, settings)
-            identity = RunIdentity(log_digest(data), fingerprint, fixed_values(settings), chosen, given.recipe.name)
-        job = Job(settings, dataset, folder, lease, warm_start, purpose, trained.known)
+            identity = _new_identity(given, settings, log_digest(data), dataset, warm_start)
+        job = Job(
+            settings, dataset, folder, lease, warm_start, purpose, trained.known, identity.codings, identity.adjustment
+        )
         run = OpenRun(settings, job, identity, trained)
         if "data.path" in given.stated and was_prepared_anew(path, dataset):
             change = f"{path} was prepared anew since {folder.root} started on it."
@@ -132,6 +136,20 @@ def open_run(
                 raise UserError(f"{change} That run is finished. For the new data, choose another run.dir.")
             say(f"{change} The run goes on with its own copy.")
         yield run
+
+
+def _new_identity(
+    given: Given, settings: Settings, source: str, dataset: Dataset, warm_start: SavedModel | None
+) -> RunIdentity:
+    return RunIdentity(
+        source,
+        dataset.manifest.fingerprint,
+        fixed_values(settings),
+        chosen_keys(given, settings),
+        given.recipe.name,
+        codings=codings_to_learn(dataset.manifest.codings, warm_start.codings if warm_start else None),
+        adjustment=warm_start.adjustment if warm_start else None,
+    )
 
 
 def _trained_so_far(earlier: EarlierRun, dataset: Dataset) -> Trained:

@@ -45,11 +45,6 @@ def own_dataset(
     dataset = training_dataset(data, settings, folder.data, say)
     if earlier:
         refuse_other_data(earlier, dataset)
-    if earlier is None and dataset.manifest.cut is not None and not dataset.manifest.users_in("test"):
-        raise UserError(
-            f"No user has events on both sides of data.cut={dataset.manifest.settings['cut']}, so there would be "
-            "nothing to test. Move the cut, or if users are single sessions, use data.split=leave_one_out."
-        )
     return dataset
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 
 from seqrec_dist.artifacts.folder import RunFolder
 from seqrec_dist.artifacts.saved_model import INDEX, SavedModel
+from seqrec_dist.core.event_columns import codings_to_learn
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.dataset import Manifest
 from seqrec_dist.distributed.messages import EpochRecord
@@ -22,6 +23,8 @@ FORMAT_VERSION = 1
 _STATE = "refit.json"
 # A refit takes this share of the epochs that validation chose, or if that is less, of the run's targets.
 _SHARE = 0.6
+# An update trains briefly, and its newest events are held out. So it learns those here.
+_UPDATE_EPOCHS = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ def refit(
     chosen = next(record.epoch for record in history if record.step == step)
     folder = run.job.folder.refit(chosen)
     stored = _read_state(folder.root)
-    state = _State(step, refit_epochs(run.job.dataset.manifest, chosen, len(history)), run.settings.train.max_steps)
+    epochs = refit_epochs(run.job.dataset.manifest, chosen, len(history))
+    state = _State(
+        step, max(epochs, _UPDATE_EPOCHS) if run.identity.is_update else epochs, run.settings.train.max_steps
+    )
     # Release 0.1.0 trained a refit as a run of its own.
     as_a_run = RunIdentity.read(folder)
     finished = as_a_run.finished if as_a_run else stored == replace(state, finished=True)
@@ -67,7 +73,7 @@ def refit(
 
 def refit_epochs(manifest: Manifest, chosen: int, trained: int) -> int:
     """The length of a refit, for a run that `trained` so many epochs on this dataset, of which one was `chosen`."""
-    epoch_cost = (manifest.events - manifest.users) / (manifest.train_events - manifest.users)
+    epoch_cost = (manifest.events - manifest.users) / manifest.train_positions
     return max(round(_SHARE * min(chosen, trained / epoch_cost)), 1)
 
 
@@ -77,7 +83,9 @@ def _job(run: OpenRun, folder: RunFolder, epochs: int, say: Callable[[str], None
     if not folder.trained.is_file():
         run.trained.followed_by(dataset, {}).write(folder.trained)
     settings = replace(run.settings, train=_train_settings(run.settings.train, epochs))
-    return Job(settings, dataset, folder, run.job.lease, SavedModel.open(run.job.folder.model), "refit")
+    chosen = SavedModel.open(run.job.folder.model)
+    codings = codings_to_learn(dataset.manifest.codings, chosen.codings)
+    return Job(settings, dataset, folder, run.job.lease, chosen, "refit", {}, codings, chosen.adjustment)
 
 
 def _train_settings(train: TrainSettings, epochs: int) -> TrainSettings:

@@ -9,10 +9,11 @@ from seqrec_dist.config.given import Given
 from seqrec_dist.config.schema import ENTRIES, Settings, compose, entry_of, fixed_values, flatten, literal, values_of
 from seqrec_dist.core import dates
 from seqrec_dist.core.imports import refuse_untrusted
-from seqrec_dist.data.dataset import Manifest
+from seqrec_dist.data.dataset import KnownTargets, Manifest
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.baseline_choice import baselines_for
-from seqrec_dist.runs.defaults import choose_defaults
+from seqrec_dist.evaluation.feasibility import check_evaluation_on
+from seqrec_dist.runs.defaults import choose_defaults, limits_of_update
 from seqrec_dist.runs.identity import EarlierRun
 
 _LIMITS = ("train.epochs", "train.max_steps", "train.patience")
@@ -24,24 +25,35 @@ _AUTOMATIC = {
     "eval.max_users",
     "eval.valid_after",
     "eval.exclude_seen",
+    "eval.exclude_types",
+    "eval.targets",
 }
 
 
 def resolve(
-    given: Given, manifest: Manifest, earlier: EarlierRun | None = None, warm_start: SavedModel | None = None
+    given: Given,
+    manifest: Manifest,
+    earlier: EarlierRun | None = None,
+    warm_start: SavedModel | None = None,
+    known: KnownTargets | None = None,
 ) -> Settings:
     """The final, checked settings of a run on this dataset.
 
-    What was given wins. The rest is the `earlier` run's, if this one resumes it. Otherwise it comes from the model of
-    `train.init_from`, then from the log's size, and last from the declared defaults.
+    What was given wins. The rest is the `earlier` run's, if this one resumes it. Otherwise it comes from the run of
+    `train.init_from`, then from the log's size, and last from the declared defaults. `known` are the held-out targets
+    that the `warm_start` has trained on.
     """
     values = _decided(given, earlier, warm_start) | literal(dict(flatten({"data": manifest.settings})))
     if earlier is None:
         values |= choose_defaults(compose(values), values, manifest)
+        if warm_start and not set(_LIMITS) & given.values.keys():
+            values |= limits_of_update(manifest, known or {}) | given.values
     settings = compose(values)
     _require_trust(given, settings)
     check(settings)
-    baselines_for(settings.eval, manifest)  # refuses one that this log cannot have, before any training
+    baselines_for(settings.eval, manifest)  # a resumed run may ask for others
+    if earlier is None:
+        check_evaluation_on(settings.eval, manifest)
     return settings
 
 
@@ -58,10 +70,11 @@ def preview(given: Given, earlier: EarlierRun | None = None, warm_start: SavedMo
 
 
 def chosen_keys(given: Given, settings: Settings) -> list[str]:
-    """The fixed keys that a new run's resolved `settings` do not owe to the user or to a declared default."""
+    """The fixed keys and limits that a new run's resolved `settings` do not owe to the user or a declared default."""
     asked = values_of(compose(given.values))
     open_keys = {key for key, entry in ENTRIES.items() if entry.option.by_log} - given.values.keys()
-    return [key for key, value in fixed_values(settings).items() if key in open_keys or asked.get(key) != value]
+    values = fixed_values(settings) | {key: values_of(settings)[key] for key in _LIMITS}
+    return [key for key, value in values.items() if key in open_keys or asked.get(key) != value]
 
 
 def _decided(given: Given, earlier: EarlierRun | None, warm_start: SavedModel | None) -> dict[str, Any]:
@@ -86,7 +99,7 @@ def _resumed(given: Given, earlier: EarlierRun) -> dict[str, Any]:
         values = {key: value for key, value in values.items() if key in given.arguments or entry_of(key).option.free}
     values = {key: value for key, value in values.items() if key not in _AUTOMATIC or value != ENTRIES[key].default}
     if _repeats_command(given, earlier):
-        stored = {key: value for key, value in stored.items() if key not in _LIMITS}
+        stored = {key: value for key, value in stored.items() if key not in _LIMITS or key in earlier.identity.chosen}
     values = literal(stored) | values
 
     before, now = fixed_values(earlier.settings), fixed_values(compose(values))
@@ -112,7 +125,7 @@ def _repeats_command(given: Given, earlier: EarlierRun) -> bool:
 def _inherited(given: Given, warm_start: SavedModel) -> dict[str, Any]:
     """The earlier model's values under those that were given. A change to its shape is refused."""
     theirs = dict(flatten({"model": asdict(warm_start.model)}))
-    values: dict[str, Any] = literal(theirs)
+    values: dict[str, Any] = {**given.inherited, **literal(theirs)}
     if warm_start.origin.train_until is not None:
         values["train.old_until"] = dates.iso_date(warm_start.origin.train_until // 1000)
     values |= given.values

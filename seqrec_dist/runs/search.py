@@ -15,8 +15,9 @@ from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_search import search
 from seqrec_dist.report.summary import describe_model
 from seqrec_dist.report.terminal import Terminal
-from seqrec_dist.runs.data import find_data, lasting_path, training_dataset
+from seqrec_dist.runs.data import find_data, lasting_path, lasting_split_paths, training_dataset
 from seqrec_dist.runs.default_folder import default_folder
+from seqrec_dist.runs.inheritance import with_inherited
 from seqrec_dist.runs.model_choice import choose_warm_start
 from seqrec_dist.runs.opening import open_warm_start, require_imports
 from seqrec_dist.runs.outputs import files_of_run, refuse_inputs, refuse_run_in_log
@@ -30,6 +31,7 @@ _INDEX = "search.json"
 
 def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outcome]]:
     """Runs or resumes the search. Returns its folder, the best trial's recipe, and the outcomes, best first."""
+    given = with_inherited(given.with_values(lasting_split_paths(compose(given.values).data)))
     asked, say = compose(given.values), Terminal().say
     whole_numbers = {key for key, entry in ENTRIES.items() if entry.kind in (int, int | None)}
     drawn, warm_start = points(asked.tune, whole_numbers, asked.run.seed), open_warm_start(asked)
@@ -45,7 +47,9 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
     place = asked.run.dir or f"{default_folder(data, asked.tune.space, pairs)}-search"
     folder, out = _places(place, asked.out)
     started_from = files_of_run(RunFolder(warm_start.folder.parent)) if warm_start else []
-    refuse_inputs(out, [given.recipe.file, asked.data.path, folder.data, folder.root / "trials", *started_from], folder)
+    refuse_inputs(
+        out, [given.recipe.file, *asked.data.paths, folder.data, folder.root / "trials", *started_from], folder
+    )
     refuse_run_in_log(folder, asked.data.path)
     index = folder.root / _INDEX
     say(f"Search: {folder.root}")
@@ -53,10 +57,10 @@ def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outco
     with hold_lease(folder.leases, say):
         if not index.is_file():
             index.write_json({"format_version": FORMAT_VERSION, "trials": []})
-        dataset = training_dataset(data, asked.data, folder.data, say).with_repeats()
+        dataset = training_dataset(data, variants[0].data, folder.data, say).with_repeats()
         if not dataset.manifest.users_in("valid"):
             raise UserError("The log has no validation targets, so there is nothing to choose by.")
-        warm_start, _ = choose_warm_start(asked.train.init_from, dataset)
+        warm_start, _ = choose_warm_start(asked.train.init_from, dataset, for_search=True)
         if warm_start:
             say(describe_model(warm_start, "Warm start"))
         first = resolve(given.with_values(drawn[0]), dataset.manifest, None, warm_start)

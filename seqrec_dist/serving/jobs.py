@@ -7,6 +7,7 @@ import pyarrow as pa
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, KnownTargets
+from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.evaluation.settings import EvalSettings
 
 
@@ -31,7 +32,7 @@ class Recommend:
     out: Location
     beside_out: Location
     k: int
-    exclude_seen: bool
+    exclusion: Exclusion
     allow: pa.Array | None
     deny: pa.Array | None
 

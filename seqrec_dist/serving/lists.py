@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from seqrec_dist.core.event_columns import Codings, types_of
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 
@@ -27,20 +29,27 @@ class Lists:
 
 @torch.no_grad()
 def make_lists(
-    scorer: Scorer, histories: Ragged, k: int, exclude_seen: bool, allowed: NDArray[np.bool_] | None, counts: Ints
+    scorer: Scorer,
+    histories: Ragged,
+    codings: Codings,
+    k: int,
+    exclusion: Exclusion,
+    allowed: NDArray[np.bool_] | None,
+    counts: Ints,
 ) -> Lists:
     """The lists of every worker's users, in rank order. `allowed` and the training `counts` cover the catalog.
 
-    Unknown items are skipped. A user with no other gets the most popular items, scored by their counts.
+    `codings` are those of the histories' columns. Unknown items are skipped.
+    A user with no other gets the most popular items, scored by their counts.
     """
     known = histories.where(histories.values != UNKNOWN_ITEM)
-    seen = Ragged(known.values, known.offsets) if exclude_seen else known.cut(0, 0 * known.lengths)
+    seen = exclusion.of(known, types_of(codings))
     all_seen, lengths, skipped = zip(
         *scorer.group.gather((seen, known.lengths, histories.lengths - known.lengths)), strict=True
     )
-    queries = scorer.group.concatenate(scorer.queries(known.or_else(0)), [len(part) for part in all_seen])
+    queries, boosts = scorer.ask(known.or_else(0), codings, [len(part) for part in all_seen])
     own = None if allowed is None else allowed[scorer.owned.start : scorer.owned.stop]
-    items, scores = top_k(scorer, queries, k, Ragged.concatenate(all_seen), own)
+    items, scores = top_k(scorer, queries, k, Ragged.concatenate(all_seen), own, boosts)
 
     if (popular := np.concatenate(lengths) == 0).any():
         ranked = counts if allowed is None else np.where(allowed, counts, -1)

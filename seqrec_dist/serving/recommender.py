@@ -1,23 +1,27 @@
 """A saved model in one process, for a service or a notebook. It needs neither Ray nor DeepSpeed."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.artifacts.weights import load_scorer
+from seqrec_dist.core.event_columns import TYPES, Codings, as_read, types_of
+from seqrec_dist.core.id_text import id_text
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.data.catalog import UNKNOWN_ITEM
-from seqrec_dist.data.ids import id_text, plain_ids
+from seqrec_dist.data.ids import plain_ids
+from seqrec_dist.data.seen import Exclusion, check_excluded_types
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.ops.packing import pack
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
+from seqrec_dist.serving.histories import PerEvent, with_columns
 from seqrec_dist.serving.lists import allowed_items, make_lists
 
 _AT_A_TIME = 4096
@@ -54,7 +58,8 @@ class Recommender:
     def __init__(self, saved: SavedModel, description: str) -> None:
         self.description = description
         self._scorer = load_scorer(saved, Group())
-        self._exclude_seen = saved.origin.exclude_seen
+        self._exclusion = Exclusion(saved.origin.exclude_seen, saved.origin.exclude_types)
+        self._types = saved.types
         self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
         self._counts = saved.catalog.train_counts()
         texts = list(map(id_text, self.item_ids))
@@ -72,21 +77,23 @@ class Recommender:
         k: int = 10,
         allow: Iterable[Any] | None = None,
         deny: Iterable[Any] | None = None,
-        exclude_seen: bool | None = None,
-        times: Iterable[Sequence[float]] | None = None,
+        exclude_seen: bool | Sequence[str] | None = None,
+        times: PerEvent | None = None,
+        types: PerEvent | None = None,
+        features: Mapping[str, PerEvent] | None = None,
     ) -> list[Recommendations]:
-        """The exact best `k` items for each history. By default, seen items are treated as in the run's evaluation.
+        """The exact best `k` items for each history.
 
-        HSTU also reads `times`: the Unix seconds of each history's events.
+        `exclude_seen` may list event types. By default, seen items are treated as in the run's evaluation.
+        `times` (in Unix seconds), `types` and each of the `features` have a list for each history, as long as that.
         """
         _check_length(k)
-        everyone = self._histories(histories, times)
+        everyone, codings = with_columns(self._histories(histories), self._scorer.model.codings, times, types, features)
         allowed = allowed_items(len(self.item_ids), self._listed(allow), self._listed(deny))
-        exclude, result = self._exclude_seen if exclude_seen is None else exclude_seen, []
+        exclusion, result = self._excluding(exclude_seen, codings), []
         for start in range(0, len(everyone), _AT_A_TIME):
-            lists = make_lists(
-                self._scorer, everyone.lists(start, start + _AT_A_TIME), k, exclude, allowed, self._counts
-            )
+            some = everyone.lists(start, start + _AT_A_TIME)
+            lists = make_lists(self._scorer, some, codings, k, exclusion, allowed, self._counts)
             rows = zip(*(a.tolist() for a in (lists.items, lists.scores, lists.popular, lists.skipped)), strict=True)
             result += [self._named(*row) for row in rows]
         return result
@@ -97,7 +104,9 @@ class Recommender:
         numbers, model = self._known(items), self._scorer.model
         itself = Ragged(numbers, np.arange(len(numbers) + 1))
         scorer = _SimilarityScorer(model, self._scorer.table) if model.has_similarity_keys else self._scorer
-        found, scores = top_k(scorer, model.similarity_queries(self._rows(numbers)), k, itself)
+        queries = model.similarity_queries(self._rows(numbers))
+        # The columns that an adjustment adds to the keys have no part in likeness.
+        found, scores = top_k(scorer, F.pad(queries, (0, scorer.keys(slice(1)).shape[1] - queries.shape[1])), k, itself)
         return [self._named(*row) for row in zip(found.tolist(), scores.tolist(), strict=True)]
 
     def attention(self, history: Sequence[Any]) -> dict[str, NDArray[np.float32]]:
@@ -106,7 +115,8 @@ class Recommender:
         numbers = self._known(history)[-model.settings.max_len :]
         if not len(numbers):
             raise UserError("An empty history has no attention weights.")
-        layout = pack(Ragged(numbers, np.array([0, len(numbers)])), model.settings.max_len)
+        events = as_read(Ragged(numbers, np.array([0, len(numbers)])), {}, model.codings, times=False)
+        layout = pack(events, model.settings.max_len)
         weights = model.attention(self._scorer.table.fetch_own(layout.spread(numbers)), layout.packing)
         return {name: block[:, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
 
@@ -114,7 +124,7 @@ class Recommender:
         """DT4SR only: the mean variance of each history's Gaussian. NaN for one with no known item."""
         given = self._histories(histories)
         known = given.where(given.values != UNKNOWN_ITEM)
-        variances = self._scorer.model.variances(self._scorer.queries(known.or_else(0))).mean(1).numpy()
+        variances = self._scorer.model.variances(self._scorer.queries(known.or_else(0), {})).mean(1).numpy()
         return np.where(known.lengths > 0, variances, np.float32("nan"))
 
     def item_uncertainty(self, items: Iterable[Any]) -> NDArray[np.float32]:
@@ -141,16 +151,19 @@ class Recommender:
             raise UserError(f"The model has no item {items[int(numbers.argmin())]!r}.")
         return numbers
 
-    def _histories(self, histories: Iterable[Sequence[Any]], times: Iterable[Sequence[float]] | None = None) -> Ragged:
-        found, nothing = [self._find(history) for history in histories], np.zeros(0, np.int64)
-        items = Ragged(np.concatenate([nothing, *found]), offsets_of(np.array([len(f) for f in found], int)))
-        if times is None:
-            return items
-        seconds = [np.asarray(some) for some in times]
-        fitting = [some.shape for some in seconds] == [some.shape for some in found]
-        if not fitting or not all(some.dtype.kind in "iuf" and np.isfinite(some).all() for some in seconds):
-            raise UserError("times must hold a list for each history, with the Unix seconds of each of its events.")
-        return replace(items, times=np.concatenate([nothing, *seconds]).astype(np.int64))
+    def _histories(self, histories: Iterable[Sequence[Any]]) -> Ragged:
+        found = [self._find(history) for history in histories]
+        lengths = np.array([len(some) for some in found], int)
+        return Ragged(np.concatenate([np.zeros(0, np.int64), *found]), offsets_of(lengths))
+
+    def _excluding(self, seen: bool | Sequence[str] | None, codings: Codings) -> Exclusion:
+        if not isinstance(seen, Iterable):
+            return self._exclusion if seen is None else Exclusion(bool(seen))
+        seen = [seen] if isinstance(seen, str) else list(seen)
+        if TYPES not in codings:
+            raise UserError("To exclude seen items by their events' types, give those as types=.")
+        check_excluded_types(seen, [*self._types, *types_of(codings)], "exclude_seen")
+        return Exclusion(False, seen)
 
     def _named(self, items: list[int], scores: list[float], *notes: Any) -> Recommendations:
         ids = [self.item_ids[item] for item in items if item >= 0]

@@ -15,7 +15,7 @@ class ServingSettings:
         None, "Recommend only these items: a file with an id per line or an item column, or [a,b,c].", free=True
     )
     deny: str | None = option(None, "Never recommend these items. The form is that of allow.", free=True)
-    compare: str | None = option(None, "A second run on the same data, for a paired comparison.", free=True)
+    compare: str | None = option(None, "A second run, for a comparison that pairs the two user by user.", free=True)
     trust_code: bool = option(
         False,
         "Whether to import the encoder or loss that a saved run names by import path. Importing runs its code.",

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from seqrec_dist.artifacts.saved_model import INDEX
 from seqrec_dist.artifacts.shared_storage import require_files
 from seqrec_dist.artifacts.weights import load_scorer, view_of
+from seqrec_dist.core.event_columns import TYPES
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids, id_texts
 from seqrec_dist.data.dataset import Reader
@@ -19,10 +20,11 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation import analyses
-from seqrec_dist.evaluation.assessment import assess
+from seqrec_dist.evaluation.assessment import assess, validate
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.rounds import ROUND_USERS, Rounds
+from seqrec_dist.evaluation.trends import blind_to
 from seqrec_dist.serving.jobs import Evaluate, Recommend, Totals
 from seqrec_dist.serving.lists import allowed_items, make_lists
 from seqrec_dist.serving.output import as_table, open_output
@@ -35,11 +37,15 @@ _QUIET_SECONDS = 15
 def evaluate(job: Evaluate, group: Group, link: Link) -> Assessment:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file}
     require_files(files | ({"compare": job.other.folder / INDEX} if job.other else {}), group)
-    view = view_of(job.saved, job.dataset, job.known)
-    assessment, ranks = assess(load_scorer(job.saved, group), view, job.settings, job.saved.origin.step)
+    view, loaded = view_of(job.saved, job.dataset, job.known), load_scorer(job.saved, group)
+    valid = validate(blind_to(loaded, view, "valid", job.saved.counted_until), view, job.settings)
+    scorer = blind_to(loaded, view, "test", job.saved.counted_until)
+    assessment, ranks = assess(scorer, view, job.settings, job.saved.origin.step, valid)
     if job.other:
-        rounds = Rounds(view, "test", job.settings.protocols, job.settings, group, job.other.model.reads_times)
-        theirs = rank_all(ModelRanker(load_scorer(job.other, group)), rounds)
+        view, loaded = view_of(job.other, job.dataset, job.known), load_scorer(job.other, group)
+        scorer = blind_to(loaded, view, "test", job.other.counted_until)
+        rounds = Rounds(view, "test", job.settings.protocols, job.settings, group, scorer.columns)
+        theirs = rank_all(ModelRanker(scorer), rounds)
         assessment = replace(assessment, comparison=analyses.compare(ranks, theirs, job.settings.all_cutoffs))
     return assessment
 
@@ -56,14 +62,15 @@ def recommend(job: Recommend, group: Group, link: Link) -> Totals:
     if allowed is not None and not allowed.any():
         raise UserError("allow and deny leave no item that the model knows.")
 
-    reader, totals = Reader(job.dataset, None, job.saved.model.reads_times), Counter[str]()
+    reader, totals = Reader(job.dataset, None, [*scorer.columns, TYPES]), Counter[str]()
     size = max(min(ROUND_USERS, _ROUND_ROWS // (min(job.k, len(ids)) * group.size)), group.size)
     with ExitStack() as cleanup:
         append = cleanup.enter_context(open_output(job.out)) if group.leads else None
         for start in range(0, len(reader), size):
             users = np.arange(start, min(start + size, len(reader)))
             stored = reader.take(np.array_split(users, group.size)[group.rank])
-            lists = make_lists(scorer, view.renumber(stored.items), job.k, job.exclude_seen, allowed, counts)
+            histories, codings = view.renumber(stored.items), job.dataset.manifest.codings
+            lists = make_lists(scorer, histories, codings, job.k, job.exclusion, allowed, counts)
             user_ids = pa.concat_arrays([part for part in group.gather(stored.user_ids) if part is not None])
             if append:
                 append(table := as_table(lists, user_ids, ids))

@@ -49,9 +49,13 @@ class ShardedTable:
         self._weights = self._zeros(width)
         self._state = {"weights": self._weights}
 
-    def fetch(self, route: Route) -> Tensor:
-        """The rows of the route's items, from their owners: [items, width]. All workers call this together."""
-        served = self._weights.index_select(0, route.touched if route.wanted is None else route.wanted)
+    def fetch(self, route: Route, beside: Tensor | None = None) -> Tensor:
+        """The rows of the route's items, from their owners: [items, width]. All workers call this together.
+
+        They are the table's, or those of a matrix `beside` it that is split between the workers alike.
+        """
+        source = self._weights if beside is None else beside
+        served = source.index_select(0, route.touched if route.wanted is None else route.wanted)
         return self.group.exchange(served, route.served, route.asked)
 
     def fetch_own(self, index: Tensor | slice) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqrec_dist.core import dates, randomness
+from seqrec_dist.core.event_columns import TIMES, WEIGHTS, Codings, as_read
 from seqrec_dist.core.ragged import Ints, Ragged, distinct_places, ranges
 from seqrec_dist.data.dataset import Dataset, Reader
 from seqrec_dist.data.loading.lanes import Lanes
@@ -25,8 +26,8 @@ from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
 _BURST = 16
-# One sequence in this many trains without its times, so that the model also serves histories that come without.
-_TIMELESS = 8
+# One sequence in this many trains on its items alone, so that the model also serves histories that have nothing else.
+_BARE = 8
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,23 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, dataset: Dataset, settings: WorkerSettings, group: Group) -> None:
+    def __init__(
+        self, dataset: Dataset, settings: WorkerSettings, group: Group, codings: Codings | None = None
+    ) -> None:
+        """`codings` are those of the model."""
         train, loss = settings.train, settings.loss
         assert train.lanes is not None
         self._settings = settings
+        self._manifest = dataset.manifest
+        self._codings = codings or {}
         self._num_items = dataset.manifest.items
         self._group = group.twin()  # batches may be built on a thread of their own, while earlier steps compute
         # ZeRO 3 gathers weights in each call of a user's encoder, so every worker must make the same number: one.
         one_call = settings.model.is_custom and train.zero_stage == 3
         uniform = work_sizes(group.device).uniform_rows or train.compile or one_call
         self._shape: Shape = "uniform" if uniform else "fitted" if settings.model.attends_in_tiles else "line"
-        reader = Reader(dataset, "train", settings.model.reads_times or train.old_until is not None)
+        timed = settings.model.reads_times or (train.old_until is not None and train.old_weight != 1)
+        reader = Reader(dataset, "train", [WEIGHTS, *self._codings, *[TIMES] * timed])
         sequences = Sequences(reader, settings.model.max_len, train.windows)
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
@@ -112,18 +119,21 @@ class Batches:
                 offsets=None if offsets is None else layout.spread(offsets[targets]),
             )
             micro_batches.append(micro_batch.pinned(device))
-        return items, tuple(micro_batches), len(positives)
+        return items, tuple(micro_batches), int(np.count_nonzero(weights))
 
     def _inputs_and_targets(self, share: SequenceBatch, seed: int) -> tuple[Ragged, Ints, NDArray[np.float32]]:
         """The sequences that the encoder reads, the item that follows each of their events, and its loss's weight."""
         events, train = share.events, self._settings.train
         inputs, targets = events.cut(0, events.lengths - 1), events.cut(1, events.lengths)
         weights = np.ones(len(targets.values), np.float32)
-        if targets.times is not None and train.old_until is not None:
-            weights[targets.times <= dates.microseconds(train.old_until) // 10**6] = train.old_weight
-        if inputs.times is not None:
-            timed = randomness.below(_TIMELESS, randomness.derive_seed(seed, "times"), share.numbers) > 0
-            inputs = replace(
-                inputs, times=inputs.times * timed[inputs.owners] if self._settings.model.reads_times else None
-            )
+        if WEIGHTS in targets.columns:
+            weights *= targets.columns[WEIGHTS] / self._manifest.mean_weight
+        if TIMES in targets.columns and train.old_until is not None:
+            weights[targets.columns[TIMES] <= dates.microseconds(train.old_until) // 10**6] *= train.old_weight
+        inputs = as_read(inputs, self._manifest.codings, self._codings, self._settings.model.reads_times)
+        if inputs.columns:
+            bare = (randomness.below(_BARE, randomness.derive_seed(seed, "times"), share.numbers) == 0)[inputs.owners]
+            nothing = {name: coding.missing(1) for name, coding in self._codings.items()}
+            columns = {name: np.where(bare, nothing.get(name, 0), column) for name, column in inputs.columns.items()}
+            inputs = replace(inputs, columns=columns)
         return inputs, targets.values, weights

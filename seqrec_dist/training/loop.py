@@ -9,7 +9,7 @@ import torch
 
 from seqrec_dist.distributed.messages import EpochEnd, EpochRecord, Link, Note, Tick
 from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
+from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
 from seqrec_dist.evaluation.metrics import Metrics
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.models.model import build_model
@@ -39,16 +39,10 @@ class Loop:
         self._batches = batches
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
         self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
-        self._validation = Rounds(
-            job.view,
-            "valid",
-            settings.eval.protocols[:1],
-            settings.eval,
-            self._group,
-            settings.model.reads_times,
-        )
         # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
-        self._scorer = Scorer(build_model(settings.model).to(self._group.device), learner.table)
+        self._scorer = Scorer(build_model(settings.model, codings=job.codings).to(self._group.device), learner.table)
+        protocols = settings.eval.protocols[:1]
+        self._validation = Rounds(job.view, "valid", protocols, settings.eval, self._group, self._scorer.columns)
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
         self._clock = self._pooled_at = time.perf_counter()
         self._pooled_step = self._next_pooling = progress.step
@@ -136,14 +130,14 @@ class Loop:
             progress.end_epoch(valid)
             if better is not None:
                 progress.best_step, progress.best_epoch, progress.best_metric = progress.step, progress.epochs, better
-                self._checkpoints.save_best(self._scorer.model, self._job.origin(progress.step))
+                self._checkpoints.save_best(self._scorer, self._job.origin(progress.step))
         self._write_history(progress.history)
         self._link.send(EpochEnd(progress.history[-1], better is not None))
 
     def _validate(self) -> tuple[dict[str, Metrics], float | None]:
         """The scorer's metrics, and the one that chooses the model if it is the best so far."""
         settings = self._job.settings.eval
-        valid = summarise(rank_all(ModelRanker(self._scorer), self._validation), settings.all_cutoffs)
+        valid = rank_all(ModelRanker(self._scorer), self._validation).summary(settings.all_cutoffs)
         if not valid:
             return valid, None
         value = valid[settings.protocols[0]][settings.metric]

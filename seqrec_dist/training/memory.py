@@ -37,7 +37,7 @@ def _least_bytes(settings: WorkerSettings, manifest: Manifest, steps_per_epoch: 
     dense_copies = 1 + 3 / (group.size if train.zero_stage else 1)
 
     # Without windows, all that is certain is one target for each user.
-    targets = manifest.train_events - manifest.users if train.windows else manifest.users_in("train")
+    targets = manifest.train_positions if train.windows else manifest.users_in("train")
     negatives = (loss.negatives or 0) if loss.sampling == "per_position" and not loss.whole_catalog else 0
     looked_up = targets / (steps_per_epoch * group.size * train.accumulation) * (2 + negatives)
     return {

@@ -39,11 +39,21 @@ class TrainSettings:
     old_until: str | None = option(
         None, "Targets up to this ISO date count as old. Default: none, or those that train.init_from's log covers."
     )
-    old_weight: float = option(0.25, "The weight of an old target's gradient, where a newer one's is 1.", above=0)
+    old_weight: float = option(1.0, "The weight of an old target's gradient, where a newer one's is 1.", above=0)
     refit: bool = option(
         True,
         "After the test, go on to learn from all events, the held-out ones included, and serve that model.",
         free=True,
+    )
+    fit_trends: bool = option(
+        True,
+        "Favour the items that are trending at the log's end, by as much as helps on held-out events.",
+        before=False,
+    )
+    fit_repeats: bool = option(
+        True,
+        "With a validation period, score a user's own latest items by how such items came back in it.",
+        before=False,
     )
     batch_size: int = option(256, "Sequences per step, over all workers.", at_least=1, by_log=True)
     windows: bool = option(

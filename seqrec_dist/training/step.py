@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from seqrec_dist.core import randomness
+from seqrec_dist.core.event_columns import Codings
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.models.model import Model, build_model
 from seqrec_dist.objectives.objective import Objective
@@ -20,13 +21,17 @@ from seqrec_dist.training.optim.engine import Engine
 from seqrec_dist.training.optim.precision import DTYPES, LossScale, resolve_precision
 from seqrec_dist.training.optim.schedule import learning_rate
 from seqrec_dist.training.settings import WorkerSettings
+from seqrec_dist.training.warm_start import inherit_dense
 
 # Weight decay visits this many rows per step for each sequence of the batch.
 _DECAYED_ROWS = 8
 
 
 class Learner:
-    """The weights of a run and the optimizers that change them. `dense` are first weights in place of random ones."""
+    """The weights of a run and the optimizers that change them.
+
+    `dense` are first weights in place of random ones, and `codings` those of the events' columns that the model reads.
+    """
 
     def __init__(
         self,
@@ -35,6 +40,7 @@ class Learner:
         steps_per_epoch: int,
         group: Group,
         dense: dict[str, Tensor] | None = None,
+        codings: Codings | None = None,
     ) -> None:
         train = settings.train
         self._settings = settings
@@ -42,9 +48,9 @@ class Learner:
         self._group = group
         self.precision = resolve_precision(settings, num_items, group.device)
 
-        model = build_model(settings.model, randomness.derive_seed(settings.run.seed, "dense"))
+        model = build_model(settings.model, randomness.derive_seed(settings.run.seed, "dense"), codings)
         if dense:
-            model.load_state_dict(dense)
+            inherit_dense(model, dense)
         self._dropout = model.dropout
         self.engine = Engine(Objective(model, settings.loss, num_items, group, DTYPES[self.precision]), train, group)
 
@@ -72,7 +78,7 @@ class Learner:
         shard = self.table.fetch_own(slice(None)).requires_grad_() if self._settings.loss.whole_catalog else None
         # DeepSpeed averages the dense gradients over workers, while owners sum the rows'. So multiply by the world
         # size here and divide the rows' gradients by it below.
-        weight = scale * group.size / batch.targets
+        weight = scale * group.size / max(batch.targets, 1)
         losses = [self.engine.backward(weight, rows, micro.to(group.device), shard) for micro in batch.micro_batches]
         assert rows.grad is not None
         # The rows' gradients travel while the dense ones are averaged and applied.

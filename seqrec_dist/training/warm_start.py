@@ -2,11 +2,24 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from seqrec_dist.artifacts.saved_model import SavedModel
 from seqrec_dist.artifacts.weights import read_rows
 from seqrec_dist.data.catalog import Catalog, find_ids
+from seqrec_dist.models.model import Model
 from seqrec_dist.tables.sharded import ShardedTable
+
+
+def inherit_dense(model: Model, dense: dict[str, Tensor]) -> None:
+    """Loads an earlier model's dense weights. The rows of new categories and features stay at zero."""
+    state = model.state_dict()
+    for name, weight in dense.items():
+        if name.startswith("encoder.events."):
+            state[name][: len(weight)] = weight
+        else:
+            state[name] = weight
+    model.load_state_dict(state)
 
 
 def inherit_rows(table: ShardedTable, catalog: Catalog, earlier: SavedModel) -> int:

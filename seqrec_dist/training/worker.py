@@ -5,19 +5,18 @@ import socket
 from contextlib import closing
 
 from seqrec_dist.artifacts.folder import has_checkpoint
-from seqrec_dist.artifacts.saved_model import INDEX, ITEMS, TRAINED
+from seqrec_dist.artifacts.saved_model import INDEX
 from seqrec_dist.artifacts.shared_storage import require_files
-from seqrec_dist.artifacts.weights import read_dense, replace_model
+from seqrec_dist.artifacts.weights import read_dense
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
-from seqrec_dist.errors import Stopped, UserError
-from seqrec_dist.evaluation.assessment import assess
+from seqrec_dist.errors import UserError
 from seqrec_dist.models.contract import check_encoder
-from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.checkpoints.keeper import Checkpoints
 from seqrec_dist.training.checkpoints.store import Store
+from seqrec_dist.training.finishing import finish
 from seqrec_dist.training.job import Job
 from seqrec_dist.training.loop import Loop
 from seqrec_dist.training.memory import refuse_what_cannot_fit
@@ -43,7 +42,7 @@ def work(job: Job, group: Group, link: Link) -> None:
 def _work(job: Job, group: Group, link: Link) -> None:
     # The lease has a random name, so a worker that finds it sees the very storage that the driver sees.
     require_files({"run.dir": job.lease.file, "data.path": job.dataset.catalog.file}, group)
-    batches = Batches(job.dataset, job.settings, group)
+    batches = Batches(job.dataset, job.settings, group, job.codings)
     refuse_what_cannot_fit(job.settings, job.dataset.manifest, batches.steps_per_epoch, group)
     if job.settings.model.is_custom:
         precision = resolve_precision(job.settings, job.dataset.manifest.items, group.device)
@@ -51,7 +50,7 @@ def _work(job: Job, group: Group, link: Link) -> None:
     if earlier := None if has_checkpoint(job.folder.checkpoints) else job.start_from:
         require_files({"train.init_from": earlier.folder / INDEX}, group)
     dense = read_dense(earlier) if earlier else None
-    learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense)
+    learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense, job.codings)
     link.send(Note(_describe(job, learner, group)))
     with closing(learner.engine), closing(Store(job.folder.checkpoints, group, job.lease)) as store:
         checkpoints = Checkpoints(store, learner, job.settings.checkpoint, group)
@@ -65,18 +64,8 @@ def _work(job: Job, group: Group, link: Link) -> None:
             new = learner.table.num_items - known
             link.send(Note(f"Starting from {earlier.folder}: {known:,} items keep their rows, {new:,} are new"))
         scorer, step = Loop(job, batches, learner, checkpoints, progress or Progress(), link).run()
-    if job.purpose == "trial":
-        return
-    link.send(Note(f"Saving {'and testing ' * (job.purpose == 'run')}the model of step {step:,}"))
-    _save_model(job, scorer, step, group)
-    if job.purpose == "refit":
-        return
-    if group.total(link.stop_requested())[0]:
-        raise Stopped("Stopped after saving the model. The same command carries on.")
-    assessment, _ = assess(scorer, job.view, job.settings.eval, step)
-    if group.leads:
-        job.lease.confirm()
-        job.folder.metrics.write_json(assessment.to_json())
+    if job.purpose != "trial":
+        finish(job, scorer, step, link)
 
 
 def _describe(job: Job, learner: Learner, group: Group) -> str:
@@ -92,11 +81,3 @@ def _describe(job: Job, learner: Learner, group: Group) -> str:
     if group.size > (settings.train.lanes or 0):
         text += f"\nOnly {settings.train.lanes} of the workers get users: train.lanes limits that"
     return text
-
-
-def _save_model(job: Job, scorer: Scorer, step: int, group: Group) -> None:
-    if group.leads:
-        job.lease.confirm()
-        job.folder.metrics.remove()  # an earlier model's must not pass for this one's
-    copied = {ITEMS: job.dataset.catalog.file, TRAINED: job.folder.trained}
-    replace_model(job.folder.model, scorer.model, scorer.table, job.origin(step), copied)

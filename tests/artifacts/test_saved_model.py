@@ -19,7 +19,7 @@ from seqrec_dist.evaluate import evaluate
 from seqrec_dist.export import export
 from seqrec_dist.recommend import recommend
 from seqrec_dist.train import train
-from seqrec_dist.training import worker
+from seqrec_dist.training import finishing
 from tests.support import TINY, assert_same_run, command, flip_a_bit, served_scores, unpacked
 
 # Without validation targets the last weights become the model, so every further epoch gives another.
@@ -122,14 +122,17 @@ def test_files_of_another_number_of_workers_do_not_stay_beside_the_model(workers
 
 @pytest.mark.parametrize("during", ["replace_model", "assess"])
 def test_sigterm_after_the_last_step_stops_the_run_with_its_model_saved(small_log, tmp_path, monkeypatch, during):
-    whole, original = train(f"data.path={small_log}", f"run.dir={tmp_path / 'whole'}", *TINY), getattr(worker, during)
+    whole, original = (
+        train(f"data.path={small_log}", f"run.dir={tmp_path / 'whole'}", *TINY),
+        getattr(finishing, during),
+    )
 
     def signalled(*arguments):
         signal.raise_signal(signal.SIGTERM)
         return original(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
-        patch.setattr(worker, during, signalled)
+        patch.setattr(finishing, during, signalled)
         train(f"data.path={small_log}", f"run.dir={tmp_path / 'run'}", *TINY)
     assert served_scores(tmp_path / "run") == served_scores(whole)
     assert (tmp_path / "run/metrics.json").exists() == (during == "assess")

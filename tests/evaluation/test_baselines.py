@@ -34,13 +34,12 @@ def scores_by_definition(name, dataset):
     """A function from a history to each item's score, to which a share of its popularity is added."""
     counts, recent, near = np.zeros(ITEMS), np.zeros(ITEMS), np.zeros((ITEMS, ITEMS))
     rows = [(row["items"][: row["train_events"]], row["times"][: row["train_events"]]) for row in stored_users(dataset)]
-    trained = [(items, np.array(times) // 10**9) for items, times in rows if len(items) > 1]
-    first, last = min(times[0] for _, times in trained), max(times[-1] for _, times in rows) // 10**9
-    for items, _ in rows:
+    span = np.ptp([time for row in stored_users(dataset) for time in row["times"]]) / 10**9
+    since = max(times[-1] for _, times in rows) // 10**9 - min(14 * DAY, span / 10)
+    for items, times in rows:
         np.add.at(counts, items, 1)
-    for items, times in trained:
-        np.add.at(recent, items, times >= last - min(14 * DAY, (last - first) / 10))
-        for distance in range(1, 11):
+        np.add.at(recent, items, np.array(times) // 10**9 >= since)
+        for distance in range(1, min(len(items), 11)):
             np.add.at(near, (items[:-distance], items[distance:]), distance**-0.5)
 
     def repeat(history):
@@ -57,7 +56,7 @@ def scores_by_definition(name, dataset):
 def ranks_of(group, dataset, name, exclude_seen):
     view = View.own(dataset)
     rounds = Rounds(view, "test", ["full", "sampled5"], EvalSettings(exclude_seen=exclude_seen), group)
-    return rank_all(baseline(name, view, rounds, group), rounds)
+    return rank_all(baseline(name, view, rounds, group), rounds).ranks
 
 
 @pytest.mark.parametrize("exclude_seen", [True, False])

@@ -10,7 +10,7 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.evaluation import rounds
 from seqrec_dist.evaluation.assessment import assess
 from seqrec_dist.evaluation.baselines import baseline
-from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all, summarise
+from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
 from seqrec_dist.models.model import build_model
@@ -33,14 +33,14 @@ def dataset(tmp_path_factory):
     return prepared(write_log(tmp_path_factory.mktemp("ranking") / "log.csv", histories))
 
 
-class Vectors:
+class Vectors(Scorer):
     """The query is a function of the last item and the length, so it shows which history was read."""
 
     def __init__(self, queries, keys, group):
         self.group, self.num_items, self.owned = group, len(keys), shard_range(len(keys), group)
         self._queries, self._keys = queries, keys[self.owned.start : self.owned.stop]
 
-    def queries(self, histories):
+    def queries(self, histories, codings):
         return self._queries[(histories.values[histories.offsets[1:] - 1] + histories.lengths) % len(self._queries)]
 
     def keys(self, rows):
@@ -57,7 +57,7 @@ def evaluate(group, dataset, queries, keys, split="test", **settings):
         patch.setattr(rounds, "ROUND_USERS", 61)
         patch.setattr(device, "CPU_SIZES", replace(device.CPU_SIZES, ranked_queries=16, ranked_items=12))
         users = Rounds(View.own(dataset), split, PROTOCOLS, settings, group)
-        return summarise(rank_all(ModelRanker(Vectors(queries, keys, group)), users), settings.cutoffs)
+        return rank_all(ModelRanker(Vectors(queries, keys, group)), users).summary(settings.cutoffs)
 
 
 def outside_metrics(dataset, scores_after, held_out, exclude_seen):
@@ -102,7 +102,7 @@ def test_baselines_count_training_events_only_and_lose_their_ties(dataset, marko
     view, group = View.own(dataset), Group()
     users = Rounds(view, "test", PROTOCOLS, EvalSettings(exclude_seen=exclude_seen), group)
     ranker = baseline("markov" if markov else "popularity", view, users, group)
-    metrics = summarise(rank_all(ranker, users), [1, 5, 10, 17])
+    metrics = rank_all(ranker, users).summary([1, 5, 10, 17])
     assert metrics["full"] == pytest.approx(expected)
     assert not exclude_seen or metrics["sampled100"] == pytest.approx(expected)
 
@@ -134,7 +134,7 @@ def evaluate_model(group, dataset, name, most):
     table = ShardedTable(53, model.table_width, group)
     initialise(table, 0)
     settings = EvalSettings(exclude_seen=True, max_users=most)
-    return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS), step=0)[0]
+    return assess(Scorer(model, table), View.own(dataset), replace(settings, protocols=PROTOCOLS), 0, {})[0]
 
 
 @pytest.mark.parametrize(("name", "most"), [("sasrec", None), ("dt4sr", 37), ("sasrec", 2)])

@@ -15,6 +15,7 @@ from seqrec_dist.errors import UserError
 from seqrec_dist.evaluate import evaluate
 from seqrec_dist.evaluation.leaks import known_targets
 from seqrec_dist.evaluation.rounds import Rounds
+from seqrec_dist.evaluation.settings import TARGETS
 from seqrec_dist.prepare import prepare
 from seqrec_dist.serving import workers as serving
 from seqrec_dist.train import train
@@ -42,9 +43,11 @@ class Witness:
         def watched_evaluate(job, *rest):
             return self._watch(self.trained[job.saved.folder], job.dataset, lambda: evaluate_job(job, *rest))
 
-        def watched_round(rounds, users):
-            self._counted.setdefault(rounds._split, set()).update(users.tolist())
-            return round_of(rounds, users)
+        def watched_round(rounds, users, stored, asked):
+            if rounds._since is None:  # the others only fit a weight for the refit
+                places = asked.places - stored.items.offsets[asked.owners]
+                self._counted.setdefault(rounds._split, set()).update(zip(users[asked.owners], places, strict=True))
+            return round_of(rounds, users, stored, asked)
 
         monkeypatch.setattr(worker, "work", watched_work)
         monkeypatch.setattr(serving, "evaluate", watched_evaluate)
@@ -59,11 +62,11 @@ class Witness:
         self._counted = {}
         result, log = call(), self.logs[dataset.manifest.source]
         for split in ("valid", "test"):
-            targets = [rows[count if split == "valid" else -1] for rows, count in self._histories(dataset, split)]
-            counted = {targets[user] for user in self._counted.get(split, ())}
+            histories = list(self._histories(dataset, split))
+            counted = {histories[user][0][place] for user, place in self._counted.get(split, ())}
             assert not counted & trained
             if not log.attrs["repeats"] and dataset.manifest.cut is None:
-                assert counted == set(targets) - trained
+                assert counted == {rows[count if split == "valid" else -1] for rows, count in histories} - trained
             self.ranked += len(counted)
         return result
 
@@ -102,11 +105,13 @@ def random_reading(random, log, witness, file, least):
     if timed:  # files of any order, and a window that moves
         part = part.tail(int(len(part) * random.uniform(0.8, 1.1)))
         part = part.sample(frac=1, random_state=random) if random.random() < 0.5 else part
+    cut = random.integers(8, 18)
+    cuts = [f"data.split=time;data.cut={cut}{more}" for more in ("", f";data.valid_cut={cut - 3}")]
     options = [
         ["", "", "data.filter=rating >= 3", "data.filter=rating != 3"],
         ["", "", "data.min_events=3"],
         ["data.ties=file", "data.ties=shuffle"] if timed else ["data.time=none"],
-        ["", "", "data.split=none", *([f"data.split=time;data.cut={random.integers(8, 18)}"] if timed else [])],
+        ["", "", "data.split=none", *(cuts if timed else [])],
     ]
     chosen = [argument for some in options for argument in str(random.choice(some)).split(";") if argument]
     return [f"data.path={witness.write(part, file)}", *chosen]
@@ -125,10 +130,11 @@ def test_no_evaluated_target_was_ever_trained_on(tmp_path, monkeypatch, seeds):
             for verb, arguments in zip((train, evaluate, evaluate), reading, strict=True):
                 try:
                     data = f"data.path={prepare(*arguments, f'out={place}-data').folder}"
+                    targets = f"eval.targets={random.choice(TARGETS)}"
                     if verb is train:
-                        run = train(data, *BRIEFLY, *start, f"run.dir={place}").dir
+                        run = train(data, targets, *BRIEFLY, *start, f"run.dir={place}").dir
                     elif run:
-                        evaluate(data, f"run.dir={run}")
+                        evaluate(data, targets, f"run.dir={run}")
                 except UserError as error:
                     refusals.append(str(error))
     print(f"{witness.ranked} targets were ranked, and {len(refusals)} of {9 * len(seeds)} commands refused")
@@ -150,14 +156,17 @@ def refitted(tmp_path_factory):
     return folder / "run"
 
 
-@pytest.mark.parametrize(("newer", "model", "users"), [(0, "model", 12), (5, "model", 12), (6, "refit-1/model", 6)])
-def test_the_served_model_is_taken_if_enough_targets_are_new_to_it(refitted, tmp_path, capsys, newer, model, users):
+@pytest.mark.parametrize(("newer", "to_evaluate", "to_update"), [(0, False, False), (5, False, True), (6, True, True)])
+def test_the_served_model_is_taken_if_enough_targets_are_new_to_it(
+    refitted, tmp_path, capsys, newer, to_evaluate, to_update
+):
     log = f"data.path={growing_log(tmp_path / 'log.csv', newer)}"
     evaluated = evaluate(f"run.dir={refitted}", log, f"out={tmp_path / 'out.json'}")
-    assert f"Model: {refitted / model}\n" in capsys.readouterr().out
     warm = train(log, *BRIEFLY, f"train.init_from={refitted}", f"run.dir={tmp_path / 'warm'}").metrics
-    assert f"Warm start: {refitted / model}\n" in capsys.readouterr().out
-    assert {metrics[split]["full"]["users"] for metrics in (evaluated, warm) for split in ("valid", "test")} == {users}
+    printed = capsys.readouterr().out
+    for role, metrics, served in (("Model", evaluated, to_evaluate), ("Warm start", warm, to_update)):
+        assert f"{role}: {refitted / ('refit-1/model' if served else 'model')}\n" in printed
+        assert {metrics[split]["full"]["users"] for split in ("valid", "test")} == {newer if served else 12}
 
 
 def test_a_warm_run_leaves_out_the_same_targets_when_it_resumes_and_on_any_workers(refitted, workers, tmp_path):

@@ -87,5 +87,5 @@ def test_hstu_with_times_gives_the_verbs_lists_and_refuses_times_that_do_not_fit
     timed, timeless = ([found.scores[0] for found in model.recommend(histories, times=t)] for t in (times, None))
     np.testing.assert_allclose(timed, expected, atol=1e-4)
     assert np.abs(timeless - expected).max() > 1e-2
-    with pytest.raises(UserError, match="Unix seconds"):
+    with pytest.raises(UserError, match="a value for each of its events"):
         model.recommend([["i1", "i2"]], times=[[5]])

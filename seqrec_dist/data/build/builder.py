@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,21 +11,25 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from seqrec_dist.core.event_columns import TYPES
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
+from seqrec_dist.data.build.codings import code_columns
+from seqrec_dist.data.build.ordering import PERIOD
 from seqrec_dist.data.build.partition import Partition, Written, write_partition
 from seqrec_dist.data.build.selection import order_of_ties, select_events
 from seqrec_dist.data.build.splitting import number_items, split_users
 from seqrec_dist.data.build.stored import read_stored_events, store_events
-from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, REPEATED, Dataset, Manifest
+from seqrec_dist.data.build.tally import Tally
+from seqrec_dist.data.build.targets import TargetRule
+from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, Dataset, Manifest
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
-from seqrec_dist.data.logs.source import Source
-from seqrec_dist.data.repeats import RepeatCounts, Repeats
+from seqrec_dist.data.logs.own_split import read_own_split
+from seqrec_dist.data.logs.source import OwnSplit, Source
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
@@ -61,17 +64,25 @@ def prepare_log(
     source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say, known_item: str | None = None
 ) -> Dataset:
     """Writes the dataset to `out`, unless it is already there. `known_item` is as for `read_events`."""
-    ties = source.ties if settings.ties == "auto" else settings.ties
-    log = _Log(
-        source.name, source.digest, ties, lambda db, scratch: read_events(db, source, settings, scratch, known_item)
-    )
-    return _prepare(log, settings, out, run_tasks, say)
+    own_split = isinstance(source, OwnSplit)
+    if settings.split == "files" and not own_split:
+        raise UserError("data.split=files needs data.valid_path or data.test_path.")
+    if own_split and settings.split == "time":
+        raise UserError("Held-out tables are a split of their own. Leave data.split=time out.")
+
+    def read(db: sql.Database, scratch: Path) -> Events:
+        if isinstance(source, OwnSplit):
+            return read_own_split(db, source, settings, scratch, known_item)
+        return read_events(db, source, settings, scratch, known_item)
+
+    log = _Log(source.name, source.digest, source.ties if settings.ties == "auto" else settings.ties, read)
+    held_out = own_split and settings.split != "none"
+    return _prepare(log, replace(settings, split="files") if held_out else settings, out, run_tasks, say)
 
 
 def prepare_unsplit(dataset: Dataset, min_events: int, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
     """Writes a dataset to `out` in which all events that `dataset` stores train, unless it is already there."""
-    settings = replace(DataSettings(**dataset.manifest.settings), split="none", cut=None, min_events=min_events)
-    source = dataset.manifest.source
+    settings, source = DataSettings(**dataset.manifest.settings).unsplit(min_events), dataset.manifest.source
     log = _Log(str(dataset.folder), source, "file", lambda db, scratch: read_stored_events(db, dataset, scratch))
     return _prepare(log, settings, out, run_tasks, say)
 
@@ -132,71 +143,61 @@ def _build(
         ties = "file" if events.columns.time is None else log.ties
         if ties == "auto":
             ties = order_of_ties(db, selection.known) if events.own_times else "file"
-        count = -(-selection.known // PARTITION_EVENTS)
+        place = _PLACES[ties]
+        if ties == "shuffle" and events.attributes.event:  # a view and its purchase in one second keep their order
+            place = f"({place} >> 20 << 20) + place % {1 << 20}"
+        coded = code_columns(db, events.attributes, selection.known)
+        targets = TargetRule.of(settings, coded.codings.get(TYPES))
+        count = -(-max(selection.known, selection.later // 2) // PARTITION_EVENTS)
         step = say if count > 1 else lambda text: None
         step("Numbering the items")
         num_items = number_items(db, scratch / "items.parquet")
         step(f"Splitting the users into {count} partitions")
-        files = split_users(db, count, _PLACES[ties], scratch)
-        events_file = f"{build.name}/events.parquet" if selection.known < events.count else None
+        period = {PERIOD: f"({selection.period})::TINYINT"} if selection.period else {}
+        files = split_users(db, count, place, coded.expressions | period, scratch)
+        keeps_all = selection.known == events.count and not (coded.expressions or selection.period)
+        events_file = None if keeps_all else f"{build.name}/events.parquet"
         if events_file:
-            store_events(db, _PLACES[ties], build.parent / events_file, scratch)
+            store_events(db, events.attributes, place, build.parent / events_file, scratch)
 
+    valid_period = selection.valid_cut is not None or 1 in events.periods
+    last_targets = {"leave_one_out": 2, "none": 0}.get(settings.split, 0 if valid_period else 1)
     partitions = (
-        Partition(
-            f"{build.name}/users-{number:05d}",
-            file.read_bytes(),
-            settings.split,
-            selection.cut,
-            drop_repeats=events.own_times,
-        )
+        Partition(f"{build.name}/users-{number:05d}", file.read_bytes(), last_targets, targets, events.own_times)
         for number, file in enumerate(files)
     )
     step("Writing the histories")
-    parts, digest, train_ends = [], hashlib.sha256(), []
-    train_counts, totals, lengths = np.zeros(num_items, np.int64), Counter[str](), Counter[int]()
-    repeats = RepeatCounts()
+    parts, digest, tally = [], hashlib.sha256(), Tally(num_items)
     results = run_tasks(write_partition, partitions, say) if count > 1 else map(write_partition, partitions)
     for done, written in enumerate(results, 1):
         for part, content in written.files:
             (build.parent / part.file).write(content)
             parts.append(part)
             digest.update(content)
-        train_counts[written.items] += written.train_counts
-        totals += written.totals
-        lengths += written.lengths
-        repeats += written.repeats
-        train_ends += [] if written.train_until is None else [written.train_until]
+        tally.add(written)
         if done * 10 // count > (done - 1) * 10 // count:
             step(f"  {done / count:.0%}")
-    digest.update(_write_items(scratch / "items.parquet", train_counts, build / "items.parquet"))
+    digest.update(_write_items(scratch / "items.parquet", tally.train_counts, build / "items.parquet"))
+    if coded.codings:
+        digest.update(json.dumps({name: asdict(coding) for name, coding in coded.codings.items()}).encode())
 
-    sizes = sorted(lengths)
-    kept = sum(size * lengths[size] for size in sizes)
-    dropped = events.dropped | selection.dropped
-    dropped[REPEATED] = totals["duplicates"]
-    dropped["after data.cut, beyond the user's test target"] = totals["beyond_target"]
+    dropped = events.dropped | selection.dropped | tally.dropped
+    attributes = {"event": events.attributes.event, "weight": events.attributes.weight}
     return Manifest(
-        users=lengths.total(),
+        **tally.facts(coded.codings.get(TYPES)),
         items=num_items,
-        events=kept,
-        train_events=totals["train_events"],
-        median_length=sizes[np.searchsorted(np.cumsum([lengths[size] for size in sizes]), lengths.total() / 2)],
-        longest=sizes[-1],
-        repeat_share=totals["repeats"] / totals["train_events"],
-        tied_share=totals["tied"] / (kept + totals["beyond_target"]),
-        new_targets=totals["new_targets"],
         cut=selection.cut,
-        train_until=max(train_ends, default=None),
+        valid_cut=selection.valid_cut,
+        valid_period=valid_period and settings.split != "none",
         ties=ties,
         dropped={reason: rows for reason, rows in dropped.items() if rows},
-        columns=asdict(events.columns),
+        columns=asdict(events.columns) | {role: column for role, column in attributes.items() if column},
+        codings=coded.codings,
         source=log.digest,
         settings=reading_settings(settings),
         fingerprint=digest.hexdigest(),
         items_file=f"{build.name}/items.parquet",
         parts=parts,
-        repeats=Repeats.of(repeats),
         events_file=events_file,
         own_times=events.own_times,
     )

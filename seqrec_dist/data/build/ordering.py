@@ -1,4 +1,4 @@
-"""Puts one partition's events in order: by the user's hash, then by time, then by place."""
+"""Puts one partition's events in order: by the user's hash, then by any period, then by time, then by place."""
 
 from dataclasses import dataclass
 
@@ -6,40 +6,45 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqrec_dist.core.event_columns import TIMES, TYPES
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
 from seqrec_dist.errors import UserError
 
+PERIOD = "period"
 MOST_USER_EVENTS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Ordered:
-    """The `users`' ids, their `histories` with any `times`, and how many `repeats` were dropped."""
+    """The `users`' ids, their `histories`, and how many `repeats` were dropped."""
 
     users: pa.Array
     histories: Ragged
-    times: Ints | None
     repeats: int
 
 
 def order_events(stream: bytes, drop_repeats: bool) -> Ordered:
-    """Orders the events of a `Partition`. `drop_repeats` keeps only the first with the same user, item and time."""
+    """Orders the events of a `Partition`. `drop_repeats` keeps the first with the same user, item, time and type."""
     events = pa.ipc.open_stream(stream).read_all()
     users, owners = _number_users(events)
-    items, places = events["item"].to_numpy(), events["place"].to_numpy()
-    times = None if events["time"].null_count else events["time"].to_numpy()
-    order = _by_group_and_key(owners, places if times is None else times)
+    kept = [name for name in events.column_names if name not in ("user", "hash") and not events[name].null_count]
+    columns = {name: events[name].to_numpy() for name in kept}
+    items, places, times = columns.pop("item"), columns.pop("place"), columns.get(TIMES)
+    groups = owners * 3 + columns[PERIOD] if PERIOD in columns else owners
+    order = _by_group_and_key(groups, places if times is None else times)
     if times is not None:
         # Only events that share their moment with a neighbour need their places, or can be repeats.
-        same = (np.diff(times[order]) == 0) & (np.diff(owners[order]) == 0)
+        same = (np.diff(times[order]) == 0) & (np.diff(groups[order]) == 0)
         tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
         moments = np.cumsum(np.append(False, ~same))[tied]
         order[tied] = order[tied][_by_group_and_key(moments, places[order[tied]])]
         if drop_repeats:
+            moments = moments << 7 | columns[TYPES][order[tied]] if TYPES in columns else moments
             _, firsts = np.unique(moments << 32 | items[order[tied]].astype(np.uint32), return_index=True)
             order = np.delete(order, np.delete(tied, firsts))
-    histories = Ragged(items[order], offsets_of(np.bincount(owners[order])))
-    return Ordered(users, histories, None if times is None else times[order], len(events) - len(order))
+    columns = {name: column[order] for name, column in columns.items()}
+    histories = Ragged(items[order], offsets_of(np.bincount(owners[order])), columns)
+    return Ordered(users, histories, len(events) - len(order))
 
 
 def _number_users(events: pa.Table) -> tuple[pa.Array, Ints]:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from seqrec_dist.data.build.cuts import find_cuts
 from seqrec_dist.data.dataset import BELOW_CORE
-from seqrec_dist.data.logs import sql, times
+from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
@@ -14,57 +15,46 @@ _SAMPLE_EVENTS = 1_000_000
 
 @dataclass(frozen=True)
 class Selection:
-    """Describes two views like `events`: `known`, which may inform training, and `later`, from the cut on."""
+    """Describes two views like `events`: `known`, which is all before the test period, and `later`, which is that.
+
+    period: SQL for an event's period, 0 to train, 1 to validate and 2 to test. None if users' last events are held out.
+    """
 
     known: int
+    later: int
+    valid_cut: int | None
     cut: int | None
+    period: str | None
     dropped: dict[str, int]
 
 
 def select_events(db: sql.Database, events: Events, settings: DataSettings, scratch: Path) -> Selection:
     """Decides which events are kept.
 
-    The k-core counts only events before the cut, so that nothing after it decides what trains.
+    The k-core counts only events before the test period, so that nothing in it decides what trains.
     """
-    cut = _cut(db, events, settings.cut) if settings.cut else None
-    db.execute(f"CREATE VIEW earlier AS FROM events WHERE {'true' if cut is None else f'time < {cut}'}")
-    earlier = events.count if cut is None else sql.one_row(db, "SELECT count(*) FROM earlier")[0]
+    valid_cut, cut = find_cuts(db, events, settings)
+    period = "period" if events.periods and settings.split == "files" else None
+    if cut is not None:
+        period = f"if(time >= {cut}, 2, {0 if valid_cut is None else f'(time >= {valid_cut})::INT'})"
+    db.execute(f"CREATE VIEW earlier AS FROM events WHERE {period or 0} < 2")
+    db.execute(f"CREATE VIEW later AS FROM events WHERE {period or 0} = 2")
+    earlier = events.count if period is None else sql.one_row(db, "SELECT count(*) FROM earlier")[0]
     known = earlier
     if settings.min_events > 1:
-        _define_core(db, settings.min_events, events.own_times, scratch)
+        _define_core(db, settings.min_events, events, scratch)
         (known,) = sql.one_row(db, "SELECT count(*) FROM known")
         if not known:
             raise UserError(f"No event is left after data.min_events={settings.min_events}. Lower it.")
     else:
         db.execute("CREATE VIEW known AS FROM earlier")
-    wanted = "false" if cut is None else f"time >= {cut} AND user IN (SELECT user FROM known)"
-    db.execute(f"CREATE VIEW later AS FROM events WHERE {wanted}")
-    dropped = {
-        BELOW_CORE: earlier - known,
-        "after data.cut, of a user with no history": events.count
-        - earlier
-        - sql.one_row(db, "SELECT count(*) FROM later")[0],
-    }
-    return Selection(known, cut, dropped)
+    return Selection(known, events.count - earlier, valid_cut, cut, period, {BELOW_CORE: earlier - known})
 
 
-def _cut(db: sql.Database, events: Events, cut: str) -> int:
-    if events.scale is None:
-        raise UserError("data.split=time needs times, and this log has none. Name the column with data.time=COLUMN.")
-    first, last = sql.one_row(db, "SELECT min(time), max(time) FROM events")
-    for time in times.readings_of_time(db, cut, events.scale):
-        if first < time <= last:
-            return time
-    span = " to ".join(map(times.show_time, (first, last)))
-    raise UserError(f"data.cut={cut} leaves no event on one side. The log runs from {span}.")
-
-
-def _define_core(db: sql.Database, least: int, own_times: bool, scratch: Path) -> None:
+def _define_core(db: sql.Database, least: int, events: Events, scratch: Path) -> None:
     """Defines `known` as the events whose user and item each keep at least `least` events, repeats aside."""
-    file, distinct = (
-        scratch / "pairs.parquet",
-        f"SELECT DISTINCT user, item, {'time' if own_times else 'place'} FROM earlier",
-    )
+    moment = ("time, type" if events.attributes.event else "time") if events.own_times else "place"
+    file, distinct = scratch / "pairs.parquet", f"SELECT DISTINCT user, item, {moment} FROM earlier"
     db.execute(f"COPY (SELECT user, item FROM ({distinct})) TO {sql.text(file)}")
 
     def keep(role: str, among: str) -> int:

@@ -27,22 +27,27 @@ def number_items(db: sql.Database, file: Path) -> int:
     return int(num_items)
 
 
-def split_users(db: sql.Database, count: int, place: str, scratch: Path) -> list[Path]:
+def split_users(db: sql.Database, count: int, place: str, columns: dict[str, str], scratch: Path) -> list[Path]:
     """Splits the events by ranges of the user's hash, so that the partitions in turn are in hash order.
 
+    `place` and the further `columns` are SQL.
     Each file is an Arrow stream. Appending to those takes half the time of DuckDB's own partitioned `COPY`.
     """
     # A join on hashes takes a fraction of the time and memory of one on text. It is exact if no two items share one.
     (distinct,) = sql.one_row(db, "SELECT count(DISTINCT hash(item)) = count(*) FROM items")
     key = "hash(item)" if distinct else "item"
+    # Items that are new in the test period get negative numbers, which tell them apart within a user's events.
+    new_items = f"(hash(item::VARCHAR) % {MOST_ITEMS})::INTEGER"
+    further = "".join(f"{value} AS {sql.name(name)}, " for name, value in columns.items())
     db.execute("SET preserve_insertion_order = false")
     events = db.sql(f"""
-        SELECT user, hash(user::VARCHAR) AS hash, index AS item, time, ({place})::BIGINT AS place,
-            ((hash >> 32) * {count} >> 32)::INTEGER AS part
+        SELECT user, hash(user::VARCHAR) AS hash, index AS item, time AS times, ({place})::BIGINT AS place,
+            {further}((hash >> 32) * {count} >> 32)::INTEGER AS part
         FROM (
             FROM known LEFT JOIN (SELECT {key} AS key, index FROM items) ON {key} = key
             UNION ALL BY NAME
-            SELECT later.*, coalesce(index, {UNKNOWN_ITEM}) AS index FROM later LEFT JOIN items USING (item)
+            SELECT later.*, coalesce(index, {UNKNOWN_ITEM} - {new_items}) AS index
+            FROM later LEFT JOIN items USING (item)
         )
     """)
     files = [scratch / f"partition-{number}" for number in range(count)]

@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
+from seqrec_dist.core.event_columns import FEATURE
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.data.logs import sql
+from seqrec_dist.data.logs.attributes import Attributes
 from seqrec_dist.data.logs.columns import Columns
 from seqrec_dist.data.logs.events import Events
 from seqrec_dist.data.logs.source import Files
 
 
-def store_events(db: sql.Database, place: str, target: Location, scratch: Path) -> None:
+def store_events(db: sql.Database, attributes: Attributes, place: str, target: Location, scratch: Path) -> None:
     """Writes the view `events` to `target`. The expression `place` orders a user's events with equal times."""
-    draft = scratch / "stored.parquet"
-    db.execute(f"COPY (SELECT user, item, time, ({place})::BIGINT AS place FROM events) TO {sql.text(draft)}")
+    draft, columns = scratch / "stored.parquet", ["user", "item", "time", f"({place})::BIGINT AS place"]
+    db.execute(f"COPY (SELECT {', '.join([*columns, *attributes.columns])} FROM events) TO {sql.text(draft)}")
     Location.parse(draft).copy_to(target)
 
 
@@ -45,4 +47,6 @@ def read_stored_events(db: sql.Database, dataset: Dataset, scratch: Path) -> Eve
             db.execute(f"CREATE VIEW events AS FROM read_parquet({sql.paths([file])})")
         (count,) = sql.one_row(db, "SELECT count(*) FROM events")
     columns = Columns(str(manifest.columns["user"]), str(manifest.columns["item"]), manifest.columns["time"])
-    return Events(count, columns, {}, manifest.own_times)
+    features = tuple(name.removeprefix(FEATURE) for name in manifest.codings if name.startswith(FEATURE))
+    attributes = Attributes(manifest.columns.get("event"), manifest.columns.get("weight"), features)
+    return Events(count, columns, {}, manifest.own_times, attributes=attributes)

@@ -30,4 +30,5 @@ class View:
 
     def renumber(self, items: Ragged) -> Ragged:
         """The same lists in the model's item numbers. Items that it lacks become UNKNOWN_ITEM."""
-        return items if self.numbers is None else replace(items, values=self.numbers[items.values])
+        values = items.values.clip(UNKNOWN_ITEM)
+        return replace(items, values=values if self.numbers is None else self.numbers[values])

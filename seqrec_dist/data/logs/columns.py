@@ -28,6 +28,11 @@ _USUAL = {
         "time createdat occurredat times",
         "date eventdate reviewtime tdat",
     ),
+    "event": (
+        "eventtype eventname behaviortype behaviourtype interactiontype actiontype",
+        "event behavior behaviour btag interaction action",
+        "type",
+    ),
 }
 
 

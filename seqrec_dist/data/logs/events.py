@@ -1,28 +1,33 @@
-"""Reads a raw log once, into clean events: `user`, `item`, `time` and their place in the file."""
+"""Reads a raw log once, into clean events: `user`, `item`, `time`, their place in the file, and any attributes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqrec_dist.data.logs import sql, times
+from seqrec_dist.data.logs.attributes import Attributes, find_attributes, holds_single_values
 from seqrec_dist.data.logs.columns import Columns, candidates, the_column, usual
 from seqrec_dist.data.logs.filters import Filter
 from seqrec_dist.data.logs.forms import Rows, in_any_quoting
 from seqrec_dist.data.logs.id_columns import id_expression
 from seqrec_dist.data.logs.lists import NO_EVENT, Lists
 from seqrec_dist.data.logs.order import choose_order, named_time_columns
-from seqrec_dist.data.logs.source import Source
+from seqrec_dist.data.logs.source import Log
 from seqrec_dist.data.logs.unpack import unpack
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 
 # A log that loses more than this share of its rows has probably been misread.
 _MOST_MISSING = 0.1
+MOST_TYPES = 64
 _FILTERED = "not meeting data.filter"
 
 
 @dataclass(frozen=True)
 class Events:
-    """Describes the view `events(user, item, time, place)`. `time` is in nanoseconds, or null throughout."""
+    """Describes the view `events(user, item, time, place)`, which also has the columns of `attributes`.
+
+    `time` is in nanoseconds, or null throughout.
+    """
 
     count: int
     columns: Columns
@@ -31,6 +36,9 @@ class Events:
     own_times: bool
     # What a number in the log's time column means.
     scale: times.Scale | None = None
+    attributes: Attributes = field(default_factory=Attributes)
+    # For a log that its user has split, the values in the view's column `period`.
+    periods: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,11 @@ class _Reading:
     own_times: bool
     names: list[str]
     filtered: set[str]
+    attributes: Attributes
 
 
 def read_events(
-    db: sql.Database, source: Source, settings: DataSettings, scratch: Path, known_item: str | None = None
+    db: sql.Database, source: Log, settings: DataSettings, scratch: Path, known_item: str | None = None
 ) -> Events:
     """`known_item` is the item column of a model's own log. It is the default if this log has it too."""
     row_filter = Filter(settings.filter) if settings.filter else None
@@ -59,11 +68,25 @@ def read_events(
 
     reading = in_any_quoting(db, source.name, root, files, settings, copy)
     with sql.reading(source.name):
-        return _complete_events(db, source.name, reading, f"read_parquet({sql.paths([file])})")
+        rows = f"read_parquet({sql.paths([file])})"
+        if reading.attributes.event and not _holds_types(db, reading.attributes.event, rows, settings):
+            reading = replace(reading, attributes=replace(reading.attributes, event=None))
+        return _complete_events(db, source.name, reading, rows)
+
+
+def _holds_types(db: sql.Database, column: str, rows: str, settings: DataSettings) -> bool:
+    """Whether the column has few enough values. One that was only found by its name may hold something else."""
+    (count,) = sql.one_row(db, f"SELECT count(DISTINCT type) FROM {rows} WHERE reason IS NULL")
+    if count > MOST_TYPES and (settings.event or settings.targets or settings.type_weights):
+        raise UserError(
+            f"Column {column} has {count:,} values, and the limit for event types is {MOST_TYPES}. Keep fewer with "
+            "data.filter, name another column with data.event, or read this one with data.event_features."
+        )
+    return bool(0 < count <= MOST_TYPES)
 
 
 def _copy_rows(
-    db: sql.Database, source: Source, rows: Rows, settings: DataSettings, row_filter: Filter | None, file: Path
+    db: sql.Database, source: Log, rows: Rows, settings: DataSettings, row_filter: Filter | None, file: Path
 ) -> _Reading:
     """Writes a row per event to `file`: its ids, its times as numbers, and the reason if it is left out."""
     db.execute(f"CREATE OR REPLACE VIEW stored AS {rows.query}")
@@ -75,10 +98,14 @@ def _copy_rows(
     if user == item:
         raise UserError(f"data.user and data.item both name the column {user}. The columns are: {', '.join(names)}.")
     filtered = row_filter.columns(names) if row_filter else set()
-    ordering, own_times = _define_log(db, source, user, item, filtered, settings)
-    rows.require([user, item, *ordering, *filtered])
-
+    attributes = find_attributes(source.name, names, (user, item), settings)
+    ordering, own_times = _define_log(db, source, user, item, filtered | set(attributes.columns.values()), settings)
     kinds = sql.kinds_of(db, "log")
+    if (found := attributes.event) and not settings.event:
+        usable = holds_single_values(kinds[found]) and found not in (*rows.unusable, *ordering)
+        attributes = attributes if usable else replace(attributes, event=None)
+    rows.require([user, item, *ordering, *filtered, *attributes.columns.values()])
+
     read = times.read_column if len(ordering) == 1 else times.read_one_of_several
     order = [read(db, "log", name, kinds[name], settings.time_format) for name in ordering]
     fields = {
@@ -87,6 +114,10 @@ def _copy_rows(
     }
     kept = row_filter.condition(db, "log", kinds, settings) if row_filter else "true"
     fields["reason"] = f"coalesce({NO_EVENT}, if({kept}, NULL, {sql.text(_FILTERED)}))"
+    fields |= {
+        name: f"if({fields['reason']} IS NULL, {value}, NULL)"
+        for name, value in attributes.expressions(db, "log").items()
+    }
     unread = []
     for place, column in enumerate(order):
         fields[f"whole{place}"] = column.whole
@@ -98,13 +129,16 @@ def _copy_rows(
     query = f"SELECT {', '.join(f'{value} AS {name}' for name, value in fields.items())} FROM log"
     query = f"SELECT * REPLACE ({', '.join(unread)}) FROM ({query})" if order else query
     db.execute(f"COPY ({query}) TO {sql.text(file)} ({sql.SCRATCH})")
-    return _Reading(user, item, order, own_times, names, filtered)
+    return _Reading(user, item, order, own_times, names, filtered, attributes)
 
 
 def _define_log(
-    db: sql.Database, source: Source, user: str, item: str, filtered: set[str], settings: DataSettings
+    db: sql.Database, source: Log, user: str, item: str, others: set[str], settings: DataSettings
 ) -> tuple[list[str], bool]:
-    """Defines the view `log`, with a row per event. Returns the columns that order it, and `Events.own_times`."""
+    """Defines the view `log`, with a row per event, for these columns and the `others` that are read.
+
+    Returns the columns that order it, and `Events.own_times`.
+    """
     lists, names = Lists(db, user, item), list(sql.kinds_of(db, "stored"))
     if lists.items is None:
         db.execute(f"CREATE OR REPLACE VIEW log AS SELECT *, NULL::VARCHAR AS {NO_EVENT} FROM stored")
@@ -119,7 +153,7 @@ def _define_log(
             order = []  # a row's own time could change no order
         else:
             order = choose_order(db, source.name, "stored", user, item, settings)
-        own_times = bool(lists.spread([*order, *sorted(filtered)]) & set(order))
+        own_times = bool(lists.spread([*order, *sorted(others)]) & set(order))
     if not order and not source.keeps_order and not (lists.items and lists.one_row_per_user()):
         raise UserError(f"{source.name} keeps no order of its rows, so it needs a time column. Name it with data.time.")
     return order, own_times
@@ -150,10 +184,11 @@ def _complete_events(db: sql.Database, name: str, reading: _Reading, rows: str) 
         time += f" + dense_rank() OVER (PARTITION BY user, {time} ORDER BY {', '.join(keys[1:])}) - 1"
         events += " ORDER BY place"
     kind = "TABLE" if len(keys) > 1 else "VIEW"
-    db.execute(f"CREATE {kind} events AS SELECT user, item, {time} AS time, file_row_number AS place {events}")
+    fields = ["user", "item", f"{time} AS time", "file_row_number AS place", *reading.attributes.columns]
+    db.execute(f"CREATE {kind} events AS SELECT {', '.join(fields)} {events}")
     names = [column.name for column in order]
     columns = Columns(reading.user, reading.item, f"[{','.join(names)}]" if len(names) > 1 else next(iter(names), None))
-    return Events(count, columns, dropped, reading.own_times, next(iter(scales), None))
+    return Events(count, columns, dropped, reading.own_times, next(iter(scales), None), reading.attributes)
 
 
 def _numbers(db: sql.Database, name: str, column: times.TimeColumn, place: int, rows: str) -> str:

@@ -1,6 +1,7 @@
-"""Reads a column of ids by the rule in `data.ids`."""
+"""Reads a column of ids by the rule in `core.id_text`."""
 
-from seqrec_dist.data.ids import INEXACT_FROM, WITH_DECIMALS
+from seqrec_dist.core.id_text import WITH_DECIMALS
+from seqrec_dist.data.ids import INEXACT_FROM
 from seqrec_dist.data.logs import sql
 from seqrec_dist.errors import UserError
 

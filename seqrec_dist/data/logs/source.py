@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.logs import benchmarks
 from seqrec_dist.data.logs.table_formats import DELTA_LOG, find_delta_table, write_live_rows
+from seqrec_dist.data.settings import DataSettings, SplitTables
 from seqrec_dist.data.synthetic import synthetic_log
 from seqrec_dist.errors import UserError
 
@@ -111,10 +112,45 @@ class Table:
         return scratch, [scratch / "table.parquet"]
 
 
-Source = Files | Table
+Log = Files | Table
 
 
-def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Source:
+@dataclass(frozen=True)
+class OwnSplit:
+    """A log that its user has split. `periods` are the part that trains (0), validates (1) and tests (2)."""
+
+    periods: dict[int, Log]
+
+    @property
+    def name(self) -> str:
+        return self.periods[0].name
+
+    @property
+    def ties(self) -> str:
+        return self.periods[0].ties
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(str([(period, log.digest) for period, log in self.periods.items()]).encode()).hexdigest()
+
+
+Source = Log | OwnSplit
+
+
+def find_split_source(settings: DataSettings, frames: Any, say: Callable[[str], None]) -> Source:
+    """The log with any held-out parts that the user gave. `frames` is a table, or `SplitTables`, or None."""
+    tables = frames if isinstance(frames, SplitTables) else SplitTables(frames)
+    periods = {0: find_source(settings.path, tables.log, say)}
+    for period, key, table in ((1, "valid_path", tables.valid), (2, "test_path", tables.test)):
+        if (path := getattr(settings, key)) is not None or table is not None:
+            try:
+                periods[period] = find_source(path, table, say)
+            except UserError as error:
+                raise UserError(str(error).replace("data.path", f"data.{key}")) from error
+    return OwnSplit(periods) if len(periods) > 1 else periods[0]
+
+
+def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Log:
     """The log at `path`, in `frame`, or built in. A file or folder wins over a benchmark of the same name."""
     if frame is not None:
         if path is not None:

@@ -170,7 +170,7 @@ def as_timestamp(epoch: str) -> str:
     return f"make_timestamp_ns(CASE {' '.join(cases)} END)"
 
 
-def readings_of_time(db: sql.Database, text: str, scale: Scale) -> list[int]:
+def readings_of_time(db: sql.Database, key: str, text: str, scale: Scale) -> list[int]:
     """The nanoseconds that an ISO date may mean, or a number: on the log's scale, else as an epoch of its own."""
     if re.fullmatch(NUMBER, text):
         number = Decimal(text)
@@ -180,7 +180,8 @@ def readings_of_time(db: sql.Database, text: str, scale: Scale) -> list[int]:
         return [dates.microseconds(text) * 1000]
     except ValueError as error:
         raise UserError(
-            f"data.cut={text} is neither a number nor a date like 2024-06-01 or 2024-06-01T12:00."
+            f"{key}={text} is neither a number nor a date like 2024-06-01 or 2024-06-01T12:00, nor counts back from "
+            "the end like -7d, -12h or -10%."
         ) from error
 
 

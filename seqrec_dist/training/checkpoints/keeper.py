@@ -9,11 +9,12 @@ from pathlib import Path
 
 from seqrec_dist.artifacts.folder import has_checkpoint
 from seqrec_dist.artifacts.saved_model import Origin, SavedModel
-from seqrec_dist.artifacts.weights import read_tensors, read_weights, save_model, write_tensors
+from seqrec_dist.artifacts.weights import Fitted, read_tensors, read_weights, save_model, write_tensors
 from seqrec_dist.core.storage import Location
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.model import Model
+from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.training.checkpoints.store import Store
 from seqrec_dist.training.checkpoints.table import load_table, save_table
 from seqrec_dist.training.optim.engine import TAG
@@ -67,9 +68,9 @@ class Checkpoints:
         self._saved_step = step
         self._saved_at = time.monotonic()
 
-    def save_best(self, model: Model, origin: Origin) -> None:
+    def save_best(self, scorer: Scorer, origin: Origin) -> None:
         def write(folder: Path) -> None:
-            save_model(Location.parse(folder), model, self._learner.table, origin, {})
+            save_model(Location.parse(folder), scorer, Fitted(origin), {})
 
         self._store.commit(_name("best", origin.step), write, {}, then=lambda: self._prune(origin.step))
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from seqrec_dist.core.id_text import id_text
 from seqrec_dist.data.catalog import find_ids
-from seqrec_dist.data.ids import id_text
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
 from tests.data.logs.test_forms import read

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from seqrec_dist.config.given import read_given
+from seqrec_dist.core.id_text import id_text
 from seqrec_dist.data.catalog import find_ids
-from seqrec_dist.data.ids import id_text, plain_ids
+from seqrec_dist.data.ids import plain_ids
 from seqrec_dist.data.logs.item_list import read_item_list
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError

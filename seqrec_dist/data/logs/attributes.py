@@ -1,0 +1,70 @@
+"""Reads what a log says about an event besides its user, item and time: its type, its weight and its features."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from seqrec_dist.core.id_text import WITH_DECIMALS
+from seqrec_dist.data.logs import sql
+from seqrec_dist.data.logs.columns import candidates, named, the_column
+from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.errors import UserError
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """The log's columns for an event's type, weight and features."""
+
+    event: str | None = None
+    weight: str | None = None
+    features: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each of those columns by its name in the view `events`."""
+        found = {"type": self.event, "weight": self.weight} | {f"feature{n}": f for n, f in enumerate(self.features)}
+        return {name: column for name, column in found.items() if column is not None}
+
+    def expressions(self, db: sql.Database, rows: str) -> dict[str, str]:
+        """SQL for each of the `columns`: a weight as a number, and the others as text. Null stands for none."""
+        kinds, fields = sql.kinds_of(db, rows), {}
+        for name, column in self.columns.items():
+            if not holds_single_values(kinds[column]):
+                raise UserError(f"Column {column} holds lists or records, and an event takes one value from it.")
+            text = f"trim({sql.name(column)}::VARCHAR)"
+            plain = f"if(contains({text}, '.'), regexp_replace({text}, '{WITH_DECIMALS}', '\\1'), {text})"
+            fields[name] = f"if({text} = '' OR {sql.is_null_word(text)}, NULL, {plain})"
+        if self.event:
+            fields["type"] = f"lower({fields['type']})"
+        if self.weight:
+            text, number = fields["weight"], as_number(fields["weight"])
+            why = sql.text(", which is no weight. data.weight takes numbers from 0 on.")
+            refusal = sql.refusal(sql.text(f"column {self.weight} has "), f"left({text}, 80)", why)
+            fields["weight"] = f"CASE WHEN {number} >= 0 THEN {number} WHEN {text} IS NOT NULL THEN {refusal} END"
+        return fields
+
+
+def find_attributes(log: str, names: Sequence[str], taken: Collection[str], settings: DataSettings) -> Attributes:
+    """The columns that the settings name. Types are also found by a usual name, among those that are not `taken`."""
+
+    def column(key: str, given: str) -> str:
+        found = the_column(log, key, named(given, names), names, given)
+        if found in taken:
+            raise UserError(f"data.{key} names the column {found}, which holds the log's users or items.")
+        return found
+
+    if settings.event is None:
+        event = next(iter(candidates("event", [name for name in names if name not in taken], settings)), None)
+    else:
+        event = None if settings.event.casefold() == "none" else column("event", settings.event)
+    features = dict.fromkeys(column("event_features", given) for given in settings.event_features)
+    return Attributes(event, settings.weight and column("weight", settings.weight), tuple(features))
+
+
+def holds_single_values(kind: str) -> bool:
+    return not (sql.is_list(kind) or kind.startswith(("MAP", "JSON", "STRUCT")))
+
+
+def as_number(text: str) -> str:
+    """SQL for the number in a text, which may have a decimal comma. It is null unless float32 holds it."""
+    number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
+    return f"if(abs({number}) < 3e38, {number}, NULL)::FLOAT"
