@@ -22,6 +22,7 @@ from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.step import Learner
 from tests.accelerator.devices import Devices
+from tests.shops import shop_log
 from tests.support import LIKE_SGD, TINY, Workers, assert_same_run, history_of, metrics_of, prepared, resolved
 
 pytestmark = pytest.mark.accelerator
@@ -111,6 +112,18 @@ def test_mixed_precision_keeps_close_to_fp32(workers, on_device, dataset, tmp_pa
     on_device.train(1, tmp_path / "run", *arguments, f"train.precision={precision}")
     (got,), (expected,) = history_of(tmp_path / "run"), history_of(tmp_path / "cpu")
     assert 0 < abs(got["loss"] / expected["loss"] - 1) < 0.03
+
+
+def test_events_columns_and_an_adjustment_work_as_on_the_cpu(workers, on_device, devices, tmp_path):
+    shop_log(users=400).to_csv(tmp_path / "log.csv", index=False)
+    arguments = [f"data.path={tmp_path / 'log.csv'}", *EXACT, "data.event_features=[device,price]", "train.lr=0.01"]
+    arguments += ["data.split=time", "data.valid_cut=-14d", "data.cut=-7d", "data.targets=purchase", "eval.targets=all"]
+    workers.train(1, tmp_path / "cpu", *arguments, "model.time_gaps=true")
+    on_device.train(devices.most_workers, tmp_path / "run", *arguments, "model.time_gaps=true")
+    assert_same_run(tmp_path / "run", tmp_path / "cpu", ROUNDING)
+    got, expected = (metrics_of(tmp_path / name) for name in ("run", "cpu"))
+    assert got["test"]["full"] == pytest.approx(expected["test"]["full"], abs=0.02)
+    assert got["valid"]["full"]["mrr"] > 1.5 * history_of(tmp_path / "run")[0]["valid"]["full"]["mrr"]
 
 
 def test_a_warm_start_takes_the_earlier_rows(assert_trains_as_the_cpu, workers, small_log, tmp_path):
