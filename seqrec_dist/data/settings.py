@@ -7,6 +7,8 @@ from seqrec_dist.core.options import option
 
 TYPE_WEIGHTS = "data.type_weights."
 SPLIT_KEYS = ("data.split", "data.cut", "data.valid_cut", "data.valid_path", "data.test_path")
+# Ends the name of a feature whose numbers stand for categories.
+CATEGORY = ":category"
 PATHS = ("path", "valid_path", "test_path")
 
 
@@ -42,7 +44,9 @@ class DataSettings:
     )
     weight: str | None = option(None, "A column with each target's weight in training. At 0 an event is no target.")
     event_features: list[str] = option(  # noqa: RUF009
-        [], "Further columns of an event that the model reads: categories or numbers."
+        [],
+        "Further columns of an event that the model reads: categories or numbers. NAME:category takes numbers for "
+        "categories.",
     )
     keep_null_words: bool = option(
         False, "Whether NA, NULL, None, nan and the like are ids, and not missing values.", before=True

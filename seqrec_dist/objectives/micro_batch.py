@@ -12,13 +12,14 @@ from seqrec_dist.ops.packing import Packing
 class MicroBatch(Tensors):
     """What one forward pass needs.
 
-    lookups: indices into the rows that the step fetched. First each slot's input, then each slot's positive, and then
-        either the shared negatives, or each slot's first negative, each slot's second, and so on.
-    weights: [slots], the weight of a target's gradient, and 0 for a slot without one. The reported loss counts targets
-        alike.
-    hits: for shared negatives [slots, 1], which of them is the positive, or -1. Else [slots, negatives], whether it is.
+    lookups: indices into the rows that the step fetched. First each slot's input, then each target's positive, and then
+        either the shared negatives, or each target's first negative, each target's second, and so on.
+    weights: [targets], the weight of a target's gradient, or 0 for none. The reported loss counts targets alike.
+    hits: for shared negatives [targets, 1], which of them is the positive, or -1. Else [targets, negatives], whether it
+        is.
     log_q_correction: [shared negatives], added to their scores. None for other negatives.
-    offsets: [slots], where the random numbers start that draw a target's hard negatives. None if it meets them all.
+    offsets: [targets], where the random numbers start that draw a target's hard negatives. None if it meets them all.
+    slots: [targets], the slot that predicts each. None if there is a target for every slot.
     """
 
     packing: Packing
@@ -27,3 +28,4 @@ class MicroBatch(Tensors):
     hits: Tensor
     log_q_correction: Tensor | None = None
     offsets: Tensor | None = None
+    slots: Tensor | None = None

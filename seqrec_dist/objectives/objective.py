@@ -39,7 +39,7 @@ class Objective(nn.Module):
 
     def forward(self, rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
         """The loss summed over the batch's targets. rows: [fetched items, table_width]. Full softmax needs `shard`."""
-        slots = len(batch.weights)
+        slots, targets = len(batch.packing.positions), len(batch.weights)
         if not len(rows):  # a worker without targets still has a spare slot
             rows = F.pad(rows, (0, 0, 0, 1))
         if batch.offsets is not None or (shard is None and batch.log_q_correction is None):
@@ -47,7 +47,7 @@ class Objective(nn.Module):
         # One lookup has one gradient, where three would each fill a table with zeros.
         inputs, candidates = take_rows(rows, batch.lookups).split([slots, len(batch.lookups) - slots])
         queries, keys = self._queries(inputs, batch), self.model.keys(candidates)
-        positives, negatives = keys.split([slots, len(keys) - slots])
+        positives, negatives = keys.split([targets, len(keys) - targets])
         positive = (queries * positives).sum(1)
         if shard is not None:
             return self._over_shards(queries, positive, self.model.keys(shard), batch.weights)
@@ -68,7 +68,8 @@ class Objective(nn.Module):
 
     def _queries(self, inputs: Tensor, batch: MicroBatch) -> Tensor:
         with mixed_precision(inputs.device, self.dtype):
-            return self.model(inputs, batch.packing)
+            queries = self.model(inputs, batch.packing)
+        return queries if batch.slots is None else take_rows(queries, batch.slots)
 
     def _over_shards(self, queries: Tensor, positive: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
         """The summed loss over the catalog: every worker scores all workers' queries against its own shard's `keys`."""
@@ -87,17 +88,18 @@ class Objective(nn.Module):
 
     def _on_own_negatives(self, rows: Tensor, batch: MicroBatch) -> Tensor:
         """The summed loss where each target has a few negatives: its own, or the hard ones among those shared."""
-        slots = len(batch.weights)
+        slots, targets = len(batch.packing.positions), len(batch.weights)
         inputs, candidates = batch.lookups[:slots], batch.lookups[slots:]
         queries, keys = self._queries(take_rows(rows, inputs), batch), self.model.keys(rows)
         with torch.no_grad():
             if batch.offsets is None:
-                picks = Picks.scored(queries, keys, candidates.view(-1, slots).T.contiguous())
+                picks = Picks.scored(queries, keys, candidates.view(-1, targets).T.contiguous())
                 negative = picks.scores[:, 1:].masked_fill(batch.hits, HIDDEN)
             else:
                 assert batch.log_q_correction is not None
                 hits, wanted = batch.hits[:, 0].contiguous(), self.loss.settings.hard_negatives
-                among = Candidates(candidates[:slots], candidates[slots:], batch.log_q_correction, hits, batch.offsets)
+                positives, shared = candidates[:targets], candidates[targets:]
+                among = Candidates(positives, shared, batch.log_q_correction, hits, batch.offsets)
                 picks = draw_hard_negatives(queries, keys, among, wanted, coarse=not self.model.fp32_scores)
                 negative = picks.scores[:, 1:].clamp(min=HIDDEN)
             found = self.loss(picks.scores[:, 0], negative)

@@ -75,14 +75,14 @@ def pack(sequences: Ragged, max_len: int, shape: Shape = "fitted", padded: bool 
     With `padded`, the packing also has its padding.
     """
     lengths, uniform = sequences.lengths, shape == "uniform"
-    longest = min(max_len, _round_up(int(lengths.max(initial=1)), significant_bits=1 if uniform else 3))
+    longest = min(max_len, round_up(int(lengths.max(initial=1)), significant_bits=1 if uniform else 3))
     if shape == "line":
         first_slots, buckets = offsets_of(lengths)[:-1], [Bucket(0, 1, max(int(lengths.sum()), 1))]
     else:
         first_slots, buckets = _best_fit(lengths, longest, longest if uniform else _SHORTEST_ROW)
     if uniform:
-        buckets = [Bucket(0, _round_up(buckets[0].rows, significant_bits=4), longest)]
-    size = buckets[-1].stop if uniform else _round_up(buckets[-1].stop, significant_bits=5)
+        buckets = [Bucket(0, round_up(buckets[0].rows, significant_bits=4), longest)]
+    size = buckets[-1].stop if uniform else round_up(buckets[-1].stop, significant_bits=5)
 
     slots = ranges(first_slots, lengths)
     positions, starts = np.zeros((2, size), np.int64)
@@ -97,7 +97,7 @@ def pack(sequences: Ragged, max_len: int, shape: Shape = "fitted", padded: bool 
     return Layout(replace(packing, columns=columns), slots) if columns else layout
 
 
-def _round_up(size: int, significant_bits: int) -> int:
+def round_up(size: int, significant_bits: int) -> int:
     """Rounds a size up to a few significant bits. Few distinct shapes let kernels and captured graphs be reused."""
     unit = 1 << max(size.bit_length() - significant_bits, 0)
     return -(-size // unit) * unit

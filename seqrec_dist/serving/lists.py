@@ -1,6 +1,7 @@
 """From histories to recommended lists: what the `recommend` verb and a loaded model have in common."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 
 from seqrec_dist.core.event_columns import Codings, types_of
 from seqrec_dist.core.ragged import Ints, Ragged
-from seqrec_dist.data.catalog import UNKNOWN_ITEM
+from seqrec_dist.data.catalog import UNKNOWN_ITEM, Catalog
 from seqrec_dist.data.seen import Exclusion
+from seqrec_dist.ranking.adjusted import AdjustedScorer
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 
@@ -35,9 +37,9 @@ def make_lists(
     k: int,
     exclusion: Exclusion,
     allowed: NDArray[np.bool_] | None,
-    counts: Ints,
+    counts: NDArray[Any],
 ) -> Lists:
-    """The lists of every worker's users, in rank order. `allowed` and the training `counts` cover the catalog.
+    """The lists of every worker's users, in rank order. `allowed` and the `counts` of `popularity` cover the catalog.
 
     `codings` are those of the histories' columns. Unknown items are skipped.
     A user with no other gets the most popular items, scored by their counts.
@@ -57,6 +59,13 @@ def make_lists(
         best = contenders[np.argsort(-ranked[contenders], kind="stable")[: items.shape[1]]]
         items[popular], scores[popular] = np.where(ranked[best] < 0, -1, best), ranked[best]
     return Lists(items, scores, popular, np.concatenate(skipped))
+
+
+def popularity(scorer: Scorer, catalog: Catalog) -> NDArray[Any]:
+    """Each item's training events, or its recent ones if the model follows trends. All workers call this together."""
+    if not (isinstance(scorer, AdjustedScorer) and scorer.adjustment.trend):
+        return catalog.train_counts()
+    return np.concatenate(scorer.group.gather(scorer.item_columns.sum(1).exp().cpu().numpy()))
 
 
 def allowed_items(num_items: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:

@@ -22,7 +22,7 @@ from seqrec_dist.ops.packing import pack
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.serving.histories import PerEvent, with_columns
-from seqrec_dist.serving.lists import allowed_items, make_lists
+from seqrec_dist.serving.lists import allowed_items, make_lists, popularity
 
 _AT_A_TIME = 4096
 
@@ -61,7 +61,7 @@ class Recommender:
         self._exclusion = Exclusion(saved.origin.exclude_seen, saved.origin.exclude_types)
         self._types = saved.types
         self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
-        self._counts = saved.catalog.train_counts()
+        self._counts = popularity(self._scorer, saved.catalog)
         texts = list(map(id_text, self.item_ids))
         self._numbers = {text: number for number, text in enumerate(texts)}
         # Release 0.1.0 could store "12" and "12.0" as two items. Each row has the one that an id finds, and the other.

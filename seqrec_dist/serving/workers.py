@@ -26,7 +26,7 @@ from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.evaluation.rounds import ROUND_USERS, Rounds
 from seqrec_dist.evaluation.trends import blind_to
 from seqrec_dist.serving.jobs import Evaluate, Recommend, Totals
-from seqrec_dist.serving.lists import allowed_items, make_lists
+from seqrec_dist.serving.lists import allowed_items, make_lists, popularity
 from seqrec_dist.serving.output import as_table, open_output
 
 # The most recommendations that are in memory at a time.
@@ -55,7 +55,7 @@ def recommend(job: Recommend, group: Group, link: Link) -> Totals:
     require_files(files, group)
     scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset, {})
     started = told = time.monotonic()
-    ids, counts = job.saved.catalog.ids(), job.saved.catalog.train_counts()
+    ids, counts = job.saved.catalog.ids(), popularity(scorer, job.saved.catalog)
     allowed = allowed_items(
         len(ids), *(_listed(*given, ids, link) for given in (("allow", job.allow), ("deny", job.deny)))
     )

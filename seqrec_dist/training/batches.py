@@ -1,12 +1,15 @@
 """From a worker's share of users to the batch that a step runs on. All workers build their batches together."""
 
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from seqrec_dist.core import dates, randomness
 from seqrec_dist.core.event_columns import TIMES, WEIGHTS, Codings, as_read
@@ -21,11 +24,13 @@ from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.shared import SharedSampler
 from seqrec_dist.ops.device import has_idle_host, has_kernels, work_sizes
 from seqrec_dist.ops.hard_negatives import OFFSETS
-from seqrec_dist.ops.packing import Shape, pack
+from seqrec_dist.ops.packing import Layout, Shape, pack, round_up
 from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.training.settings import WorkerSettings
 
 _BURST = 16
+# Below this share of targets among the events, it pays to pick their slots out.
+_FEW_TARGETS = 0.8
 # One sequence in this many trains on its items alone, so that the model also serves histories that have nothing else.
 _BARE = 8
 
@@ -62,6 +67,9 @@ class Batches:
         self.steps_per_epoch = self._lanes.steps
         shares = loss.sampling != "per_position" and not loss.whole_catalog
         self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
+        self._few_targets = (
+            dataset.manifest.train_targets or math.inf
+        ) < _FEW_TARGETS * dataset.manifest.train_positions
         # A GPU and a compiled graph are faster with all negatives.
         self._draws_hard = (
             loss.has_hard_negatives and loss.hard_negatives and has_kernels(group.device) and not train.compile
@@ -109,17 +117,36 @@ class Batches:
             start, stop = index * len(inputs) // passes, (index + 1) * len(inputs) // passes
             targets = slice(inputs.offsets[start], inputs.offsets[stop])
             layout = pack(inputs.lists(start, stop), settings.model.max_len, self._shape, settings.model.is_custom)
-            lookups = [layout.spread(input_rows[targets]), layout.spread(candidate_rows[targets]).T.flatten()]
+            per_target, slots = self._placing(layout, weights[targets])
+            lookups = [layout.spread(input_rows[targets]), per_target(candidate_rows[targets]).T.flatten()]
             micro_batch = MicroBatch(
                 layout.packing,
                 lookups=torch.cat([*lookups, torch.from_numpy(common_rows)] if shared else lookups),
-                weights=layout.spread(weights[targets]),
-                hits=layout.spread(hits[targets]),
+                weights=per_target(weights[targets]),
+                hits=per_target(hits[targets]),
                 log_q_correction=torch.from_numpy(shared.log_q_correction) if shared else None,
-                offsets=None if offsets is None else layout.spread(offsets[targets]),
+                offsets=None if offsets is None else per_target(offsets[targets]),
+                slots=slots,
             )
             micro_batches.append(micro_batch.pinned(device))
         return items, tuple(micro_batches), int(np.count_nonzero(weights))
+
+    def _placing(self, layout: Layout, weights: NDArray[np.float32]) -> tuple[Callable[..., Tensor], Tensor | None]:
+        """A function from a value for each event to one for each of a micro-batch's targets, and those targets' slots.
+
+        Where many events are no targets, the loss leaves their slots out.
+        """
+        if not self._few_targets:
+            return layout.spread, None
+        kept = np.flatnonzero(weights)
+        size = round_up(max(len(kept), 1), significant_bits=2 if self._shape == "uniform" else 5)
+
+        def per_target(values: NDArray[Any]) -> Tensor:
+            return torch.from_numpy(
+                np.concatenate([values[kept], np.zeros_like(values, shape=(size - len(kept), *values.shape[1:]))])
+            )
+
+        return per_target, per_target(layout.slots)
 
     def _inputs_and_targets(self, share: SequenceBatch, seed: int) -> tuple[Ragged, Ints, NDArray[np.float32]]:
         """The sequences that the encoder reads, the item that follows each of their events, and its loss's weight."""

@@ -38,6 +38,8 @@ def test_served_lists_follow_the_fashion_while_the_tested_model_is_left_alone(tm
             sum(len(future.get(user, set()) & set(some)) for user, some in lists),
             run.metrics,
         )
+    (for_a_stranger,) = seqrec_dist.load(tmp_path / "True").recommend([[]], k=3)
+    assert set(for_a_stranger) <= set(past.item[past.time > end - 7 * DAY].value_counts().index[:6])
     assert hits[True] > 1.3 * hits[False]
     assert metrics[True] == metrics[False]
 

@@ -13,7 +13,8 @@ from seqrec_dist.training.optim.precision import FIRST_LOSS_SCALE
 from seqrec_dist.training.optim.schedule import learning_rate
 from seqrec_dist.training.settings import TrainSettings
 from seqrec_dist.training.step import Learner
-from tests.support import LIKE_SGD, TINY, prepared, resolved
+from tests.shops import shop_log
+from tests.support import LIKE_SGD, TINY, assert_same_run, prepared, resolved
 
 STEPS = 5
 
@@ -154,3 +155,21 @@ def test_the_rate_warms_up_and_falls_to_its_floor():
     train = TrainSettings(lr=2, warmup_steps=4, decay_epochs=100)
     rates = [learning_rate(train, step, 1000) for step in (0, 1, 3, 50_000, 100_000, 10**6)]
     assert rates == pytest.approx([0.5, 1, 2, 1.02, 0.04, 0.04])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "loss.name=bce",
+        "loss.name=softmax",
+        "loss.negatives=50 loss.hard_negatives=0",
+        "loss.negatives=5 loss.sampling=shared model.temperature=1 loss.hard_negatives=500",
+    ],
+)
+def test_leaving_out_the_slots_without_a_target_changes_nothing(workers, tmp_path, monkeypatch, loss):
+    shop_log(users=60).to_csv(tmp_path / "log.csv", index=False)
+    arguments = [f"data.path={tmp_path / 'log.csv'}", *TINY, *LIKE_SGD, *loss.split(), "data.targets=purchase"]
+    for name, share in (("some", 1), ("all", 0)):
+        monkeypatch.setattr("seqrec_dist.training.batches._FEW_TARGETS", share)
+        workers.train(1, tmp_path / name, *arguments, "data.split=none", "train.accumulation=2", "train.lr=0.01")
+    assert_same_run(tmp_path / "some", tmp_path / "all", 1e-4)

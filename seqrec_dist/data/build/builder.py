@@ -146,7 +146,7 @@ def _build(
         place = _PLACES[ties]
         if ties == "shuffle" and events.attributes.event:  # a view and its purchase in one second keep their order
             place = f"({place} >> 20 << 20) + place % {1 << 20}"
-        coded = code_columns(db, events.attributes, selection.known)
+        coded = code_columns(db, events.attributes, settings, selection.known)
         targets = TargetRule.of(settings, coded.codings.get(TYPES))
         count = -(-max(selection.known, selection.later // 2) // PARTITION_EVENTS)
         step = say if count > 1 else lambda text: None

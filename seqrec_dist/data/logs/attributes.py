@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from seqrec_dist.core.id_text import WITH_DECIMALS
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.columns import candidates, named, the_column
-from seqrec_dist.data.settings import DataSettings
+from seqrec_dist.data.settings import CATEGORY, DataSettings
 from seqrec_dist.errors import UserError
 
 
@@ -25,21 +25,15 @@ class Attributes:
         return {name: column for name, column in found.items() if column is not None}
 
     def expressions(self, db: sql.Database, rows: str) -> dict[str, str]:
-        """SQL for each of the `columns`: a weight as a number, and the others as text. Null stands for none."""
+        """SQL for each of the `columns`: its text, or null for none."""
         kinds, fields = sql.kinds_of(db, rows), {}
         for name, column in self.columns.items():
             if not holds_single_values(kinds[column]):
                 raise UserError(f"Column {column} holds lists or records, and an event takes one value from it.")
             text = f"trim({sql.name(column)}::VARCHAR)"
-            plain = f"if(contains({text}, '.'), regexp_replace({text}, '{WITH_DECIMALS}', '\\1'), {text})"
-            fields[name] = f"if({text} = '' OR {sql.is_null_word(text)}, NULL, {plain})"
+            fields[name] = f"if({text} = '' OR {sql.is_null_word(text)}, NULL, {text})"
         if self.event:
-            fields["type"] = f"lower({fields['type']})"
-        if self.weight:
-            text, number = fields["weight"], as_number(fields["weight"])
-            why = sql.text(", which is no weight. data.weight takes numbers from 0 on.")
-            refusal = sql.refusal(sql.text(f"column {self.weight} has "), f"left({text}, 80)", why)
-            fields["weight"] = f"CASE WHEN {number} >= 0 THEN {number} WHEN {text} IS NOT NULL THEN {refusal} END"
+            fields["type"] = f"lower({as_category(fields['type'])})"
         return fields
 
 
@@ -56,7 +50,9 @@ def find_attributes(log: str, names: Sequence[str], taken: Collection[str], sett
         event = next(iter(candidates("event", [name for name in names if name not in taken], settings)), None)
     else:
         event = None if settings.event.casefold() == "none" else column("event", settings.event)
-    features = dict.fromkeys(column("event_features", given) for given in settings.event_features)
+    features = dict.fromkeys(
+        column("event_features", given.removesuffix(CATEGORY)) for given in settings.event_features
+    )
     return Attributes(event, settings.weight and column("weight", settings.weight), tuple(features))
 
 
@@ -64,7 +60,6 @@ def holds_single_values(kind: str) -> bool:
     return not (sql.is_list(kind) or kind.startswith(("MAP", "JSON", "STRUCT")))
 
 
-def as_number(text: str) -> str:
-    """SQL for the number in a text, which may have a decimal comma. It is null unless float32 holds it."""
-    number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
-    return f"if(abs({number}) < 3e38, {number}, NULL)::FLOAT"
+def as_category(text: str) -> str:
+    """SQL for a text as `core.id_text` gives it."""
+    return f"if(contains({text}, '.'), regexp_replace({text}, '{WITH_DECIMALS}', '\\1'), {text})"

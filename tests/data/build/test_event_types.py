@@ -67,7 +67,7 @@ def test_features_are_numbers_unless_they_are_text_or_named_like_ids(tmp_path):
         ("data.targets=purchase", "names purchase.*The types are: view, buy"),
         ("data.type_weights.cart=2", "names cart"),
         ("data.type_weights.buy=-1", "from 0 on"),
-        ("data.weight=Event Type", "has view, which is no weight"),
+        ("data.weight=Event Type", "has 'Buy', which is no weight"),
         ("data.event=kind", "no event column named kind"),
         ("data.event_features=item", "holds the log's users or items"),
     ],
@@ -75,6 +75,24 @@ def test_features_are_numbers_unless_they_are_text_or_named_like_ids(tmp_path):
 def test_mistakes_are_refused_by_name(tmp_path, argument, message):
     with pytest.raises(UserError, match=message):
         prepared_user(tmp_path, argument)
+
+
+@pytest.mark.parametrize(
+    "prices", ["0.5|1,200.25|3,000", "0,5|1.200,25|3.000", "0,5|1 200,25|3000", "5e-1|1200.25|3000.0"]
+)
+def test_numbers_are_read_in_any_usual_spelling(tmp_path, prices):
+    log = pd.DataFrame({"user": 1, "item": [1, 2, 3], "price": prices.split("|")})
+    (user,) = stored_users(prepare(log, "data.event_features=price", "data.weight=price", out=tmp_path))
+    assert user["feature:price"] == user["weights"] == [0.5, 1200.25, 3000]
+
+
+def test_a_word_among_numbers_is_refused_unless_they_are_categories(tmp_path):
+    log = pd.DataFrame({"user": 1, "item": [1, 2, 3], "size": ["38", "40", "XL"]})
+    with pytest.raises(UserError, match=r"mostly numbers, but also 'XL'.*size:category"):
+        prepare(log, "data.event_features=size", out=tmp_path)
+    for some in (log, log[:2]):
+        manifest = prepare(some, "data.event_features=[Size:category]", out=tmp_path).manifest
+        assert manifest.codings == {"feature:size": Coding(list(some["size"]))}
 
 
 def test_a_column_with_many_values_is_no_type_unless_it_is_named(tmp_path):
