@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from seqrec_dist import __version__
-from seqrec_dist.config.given import Given, read_given, split_table, with_held_out_tables
+from seqrec_dist.config.given import Given, read_given, split_table, with_further_tables
 from seqrec_dist.config.recipes import recipe_names
 from seqrec_dist.config.schema import ENTRIES, Values, compose, entry_of, values_of
+from seqrec_dist.data.settings import Tables
 from seqrec_dist.errors import Stopped, UserError
 
 VERBS = ("prepare", "train", "tune", "evaluate", "recommend", "export")
@@ -59,10 +60,12 @@ class Verb:
         A default is never refused, nor is what a run wrote. A recipe for training also serves the other verbs.
         """
         table, words = split_table(arguments)
-        table, sections = with_held_out_tables(table, sections)
+        table, sections = with_further_tables(table, sections)
         given = read_given(words, sections)
         if table is not None and not self.takes("data.path"):
             raise UserError(f"{self.name} takes no table.")
+        if Tables.of(table).items is not None and not self.takes("data.items"):
+            raise UserError(f"{self.name} does not take data.items; --help lists what it takes.")
         values = values_of(compose(given.values))
         for key in given.stated:
             of_a_recipe = key not in given.arguments and key.partition(".")[0] in TRAINING

@@ -11,7 +11,7 @@ VERB = Verb(
     "run.dir=RUN [key=value ...]",
     "Evaluates a run's model by any protocol, on its own data or a newer log, and compares it with another run.",
     ("run.dir", "data", "eval", "cluster", "out", "compare", "trust_code"),
-    without=("eval.every_epochs",),
+    without=("eval.every_epochs", "data.items", "data.item_key", "data.item_features"),
     meanings={
         "out": "The JSON file for the metrics (path or URI). Default: evaluation.json in the run.",
         "eval.protocols": "full ranks the catalog; sampledN ranks N uniform negatives, and popularN ranks N drawn by "

@@ -41,7 +41,7 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     from seqrec_dist.core.storage import Location
     from seqrec_dist.data.build.builder import prepare_log
     from seqrec_dist.data.dataset import is_prepared
-    from seqrec_dist.data.logs.source import find_split_source
+    from seqrec_dist.data.logs.source import find_sources
     from seqrec_dist.launch.partitions import run_tasks
     from seqrec_dist.report.summary import describe_dataset
     from seqrec_dist.report.terminal import Terminal
@@ -49,7 +49,7 @@ def prepare(*arguments: Any, **sections: Any) -> "Dataset":
     if is_prepared(settings.data.path):
         raise UserError(f"{settings.data.path} is a prepared dataset already. Give its raw log as data.path.")
     say, out = Terminal().say, Location.lasting("out", settings.out)
-    dataset = prepare_log(find_split_source(settings.data, table, say), settings.data, out, run_tasks, say)
+    dataset = prepare_log(find_sources(settings.data, table, say), settings.data, out, run_tasks, say)
     say(describe_dataset(dataset.manifest))
     say(f"Dataset: {dataset.folder}")
     return dataset

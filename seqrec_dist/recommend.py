@@ -24,12 +24,22 @@ VERB = Verb(
         "k",
         "allow",
         "deny",
+        "where",
         "trust_code",
     ),
-    without=(*SPLIT_KEYS, "data.min_events", "data.targets", "data.type_weights", "data.weight"),
+    without=(
+        *SPLIT_KEYS,
+        "data.min_events",
+        "data.targets",
+        "data.type_weights",
+        "data.weight",
+        "data.item_key",
+        "data.item_features",
+    ),
     meanings={
         "out": "The file for the lists (path or URI). It is Parquet unless it ends in .csv, .tsv, .jsonl or .json, "
-        "which may be followed by .gz or .zst. Required."
+        "which may be followed by .gz or .zst. Required.",
+        "data.items": "Today's catalog: its new items are recommended too, and `where` reads its columns.",
     },
     uses_run=True,
     implied={"data.split": "none"},
@@ -58,21 +68,30 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     run.served_model()
 
     from seqrec_dist.data.logs.item_list import read_item_list
+    from seqrec_dist.data.logs.source import find_further
     from seqrec_dist.data.seen import check_excluded_types
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
     from seqrec_dist.report.terminal import Terminal
+    from seqrec_dist.serving.items import items_for
     from seqrec_dist.serving.jobs import Recommend, Totals
 
     lists = (("allow", settings.allow), ("deny", settings.deny))
     allow, deny = (None if value is None else read_item_list(key, value, settings.data) for key, value in lists)
     terminal, beside_out = Terminal(), out.parent / f".{out.name}.{uuid.uuid4().hex}"
+    catalog = find_further("items", run.items_path, run.items_table, terminal.say)
     with run.dataset(whole=True, say=terminal.say) as dataset:
 
         def write_lists(saved: SavedModel) -> Totals:
             terminal.say(describe_served(run.folder.root, saved))
             check_excluded_types(settings.eval.exclusion.types, [*dataset.manifest.types, *saved.types])
-            job = Recommend(saved, dataset, out, beside_out, settings.k, settings.eval.exclusion, allow, deny)
+            table, new = items_for(saved, catalog) if catalog or settings.where else (None, None)
+            if new and len(new.ids):
+                terminal.say(f"{len(new.ids):,} items are new to the model")
+            meeting = table.meeting(settings.where) if table and settings.where else None
+            job = Recommend(
+                saved, dataset, out, beside_out, settings.k, settings.eval.exclusion, allow, deny, meeting, new
+            )
             return launch(Task("seqrec_dist.serving.workers:recommend", job), settings.cluster, terminal.show)
 
         beside_out.write("")

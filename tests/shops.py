@@ -58,3 +58,19 @@ def fashion_log(trending, users=1500, items=150, days=150, seed=0):
 def per_user(log, *columns):
     """For each of these columns, a list for each user."""
     return [log.groupby("user")[column].agg(list).tolist() for column in columns]
+
+
+def boutique(users=900, items=240, new=24, seed=0):
+    """A log and its catalog. Each user keeps to one of twelve topics, which only the titles name.
+
+    The catalog's last items are `new`, and have no events.
+    """
+    random, topics = np.random.default_rng(seed), np.arange(items + new) % 12
+    rows = [
+        (f"u{user}", f"i{item}", START + 1000 * user + place)
+        for user in range(users)
+        for place, item in enumerate(user % 12 + 12 * random.choice(items // 12, 6, replace=False))
+    ]
+    titles = [f"Topic{topic} thing{topic} no{random.integers(50)}" for topic in topics]
+    catalog = pd.DataFrame({"sku": [f"i{item}" for item in range(len(topics))], "title": titles, "topic_no": topics})
+    return _frame(rows, ["user", "item", "time"]), catalog.assign(in_stock=np.arange(len(topics)) % 5 > 0)

@@ -9,9 +9,10 @@ from seqrec_dist.core.options import values_before
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.dataset import Dataset
+from seqrec_dist.data.items.content import ItemFacts, ItemFiles
 from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.errors import UserError
-from seqrec_dist.models.adjustment import Adjustment
+from seqrec_dist.models.adjustment import Adjustment, Likeness
 from seqrec_dist.models.settings import ModelSettings
 
 FORMAT_VERSION = 2
@@ -57,6 +58,7 @@ class SavedModel:
     codings: those of the events' types and features that it reads.
     adjustment: what was fitted for it, if anything. adjusted: whether its scores have that, or only its refit's will.
     counted_until: if the items' columns count events that it has not trained on, the time of the last.
+    item_facts, likeness: of its table of items, and how their content is scored.
     """
 
     folder: Location
@@ -70,6 +72,8 @@ class SavedModel:
     adjustment: Adjustment | None = None
     adjusted: bool = False
     counted_until: int | None = None
+    item_facts: ItemFacts | None = None
+    likeness: Likeness | None = None
 
     @classmethod
     def open(cls, folder: Location) -> Self:
@@ -84,6 +88,8 @@ class SavedModel:
             index["origin"] = Origin(**index["origin"])
             index["codings"] = read_codings(index.get("codings", {}))
             index["adjustment"] = Adjustment(**index["adjustment"]) if index.get("adjustment") else None
+            index["item_facts"] = ItemFacts.from_json(index.get("item_facts"))
+            index["likeness"] = Likeness(**index["likeness"]) if index.get("likeness") else None
             return cls(folder, **index)
         except (AttributeError, KeyError, TypeError) as error:
             raise _damaged(folder / INDEX, folder) from error
@@ -108,6 +114,14 @@ class SavedModel:
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.file(ITEMS), self.items)
+
+    @property
+    def item_files(self) -> ItemFiles | None:
+        return ItemFiles(self.file(ITEMS).parent, self.item_facts) if self.item_facts else None
+
+    @property
+    def reads_content(self) -> bool:
+        return bool(self.item_facts and self.item_facts.width)
 
     def read(self, name: str) -> bytes:
         """A file of weights. One that is damaged, or that belongs to a model which was saved since, is refused."""

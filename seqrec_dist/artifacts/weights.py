@@ -5,20 +5,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.artifacts.saved_model import DENSE, INDEX, Origin, SavedModel, TableFile
 from seqrec_dist.core.storage import Location
+from seqrec_dist.data.catalog import Catalog
 from seqrec_dist.data.dataset import Dataset, KnownTargets
+from seqrec_dist.data.items.content import ItemFacts, ItemFiles
 from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
-from seqrec_dist.models.adjustment import Adjustment
+from seqrec_dist.models.adjustment import Adjustment, Likeness
 from seqrec_dist.models.model import Model, build_model
-from seqrec_dist.ranking.adjusted import AdjustedScorer
+from seqrec_dist.ranking.adjusted import AdjustedScorer, columns_of_new_items
+from seqrec_dist.ranking.content import Content, content_rows
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
@@ -33,6 +38,7 @@ class Fitted:
     origin: Origin
     adjustment: Adjustment | None = None
     counted_until: int | None = None
+    item_facts: ItemFacts | None = None
 
 
 def save_model(
@@ -45,6 +51,7 @@ def save_model(
     saved = replace(
         saved, adjustment=fitted.adjustment, adjusted=columns is not None, counted_until=fitted.counted_until
     )
+    saved = replace(saved, item_facts=fitted.item_facts, likeness=scorer.content.likeness if scorer.content else None)
     files, checksums = [], {}
     if group.leads:
         for name, source in copied.items():
@@ -131,10 +138,37 @@ def read_weights(saved: SavedModel, model: Model, table: ShardedTable) -> Tensor
     return torch.cat(columns)
 
 
-def load_scorer(saved: SavedModel, group: Group) -> Scorer:
-    model = build_model(saved.model, codings=saved.codings).to(group.device).requires_grad_(False)
-    scorer = Scorer(model, ShardedTable(saved.items, model.table_width, group))
-    columns = read_weights(saved, model, scorer.table)
+def read_content(files: ItemFiles | None, catalog: Catalog, items: range) -> Tensor | None:
+    """The content of some items, as `ItemTower` takes it, if there is any."""
+    return content_rows(files.vectors(items), catalog.train_counts(items)) if files and files.facts.width else None
+
+
+def load_model(saved: SavedModel) -> Model:
+    """The model without its weights."""
+    return build_model(saved.model, codings=saved.codings, content=saved.reads_content).eval().requires_grad_(False)
+
+
+def load_scorer(saved: SavedModel, group: Group, new_content: NDArray[np.float16] | None = None) -> Scorer:
+    """`new_content` is that of further items, which follow the model's own."""
+    model = load_model(saved).to(group.device)
+    table = ShardedTable(saved.items + (0 if new_content is None else len(new_content)), model.table_width, group)
+    columns, owned = read_weights(saved, model, table), table.owned
+    content = read_content(saved.item_files, saved.catalog, range(saved.items)[owned.start : owned.stop])
+    if content is not None and new_content is not None:
+        added = new_content[max(owned.start - saved.items, 0) : max(owned.stop - saved.items, 0)]
+        content, columns = with_new_items(content, columns, added)
+    return scorer_of(saved, model, table, content, columns)
+
+
+def with_new_items(content: Tensor, columns: Tensor, vectors: NDArray[np.float16]) -> tuple[Tensor, Tensor]:
+    """A shard's content and columns, followed by those of new items with these `vectors`."""
+    added = content_rows(vectors, np.zeros(len(vectors), np.int64))
+    return torch.cat([content, added]), torch.cat([columns, columns_of_new_items(len(vectors))])
+
+
+def scorer_of(saved: SavedModel, model: Model, table: ShardedTable, content: Tensor | None, columns: Tensor) -> Scorer:
+    shard = None if content is None else Content(content.to(table.group.device), saved.likeness or Likeness())
+    scorer = Scorer(model, table, shard)
     return (
         AdjustedScorer(scorer, saved.adjustment, columns) if saved.adjusted and saved.adjustment else scorer
     ).with_keys_kept()

@@ -16,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 from seqrec_dist.config.recipes import Recipe, read_recipe, without_secrets
 from seqrec_dist.config.schema import ENTRIES, SECTIONS, Values, entry_of, flatten, literal
 from seqrec_dist.data.ids import plain_ids
-from seqrec_dist.data.settings import SplitTables
+from seqrec_dist.data.settings import Tables
 from seqrec_dist.errors import UserError
 from seqrec_dist.evaluation.settings import TARGETS
 
@@ -74,15 +74,13 @@ def split_table(arguments: Sequence[Any]) -> tuple[Any, list[str]]:
     return next(iter(tables), None), [_plain(word) for word in arguments if isinstance(word, str | os.PathLike)]
 
 
-def with_held_out_tables(table: Any, sections: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Takes the tables that stand for `data.valid_path` and `data.test_path` out of `sections`, and joins the log's."""
-    values, held_out = dict(flatten(sections)), {}
-    for part in ("valid", "test"):
-        if not isinstance(values.get(key := f"data.{part}_path"), str | os.PathLike | None):
-            held_out[part], values[key] = values[key], None
-    if held_out and table is None:
-        raise UserError("A table of held-out events needs a table as the log. Give both as tables, or both as paths.")
-    return SplitTables(table, **held_out) if held_out else table, values
+def with_further_tables(table: Any, sections: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Takes the tables that stand for held-out events or the catalog out of `sections`, and joins the log's."""
+    values, further = dict(flatten(sections)), {}
+    for part, key in (("valid", "data.valid_path"), ("test", "data.test_path"), ("items", "data.items")):
+        if not isinstance(values.get(key), str | os.PathLike | None):
+            further[part], values[key] = values[key], None
+    return Tables(table, **further) if further else table, values
 
 
 def spell_out(keywords: Mapping[str, Any]) -> dict[str, Any]:

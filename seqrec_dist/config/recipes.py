@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from seqrec_dist.config.schema import Settings, Values, entry_of, flatten, literal
 from seqrec_dist.core.environment import refers_to_environment
+from seqrec_dist.data.settings import PATHS
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.settings import OPTIONS
 from seqrec_dist.tuning.settings import SPACE
@@ -20,17 +21,7 @@ _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 # A run writes every section. These together tell a copy of its file from a recipe that a person wrote.
 _SECTIONS_OF_A_RUN = {"data", "run", "checkpoint", "cluster", "tune"}
 # Text that is no secret, since it must be a place, which is printed anyway, or a date.
-_PLACES = (
-    "data.path",
-    "data.valid_path",
-    "data.test_path",
-    "run.dir",
-    "train.init_from",
-    "out",
-    "allow",
-    "deny",
-    "compare",
-)
+_PLACES = (*(f"data.{key}" for key in PATHS), "run.dir", "train.init_from", "out", "allow", "deny", "compare")
 _DATES = ("data.cut", "data.valid_cut", "train.old_until", "eval.valid_after")
 
 

@@ -11,6 +11,7 @@ from seqrec_dist.core.id_text import WITH_DECIMALS
 from seqrec_dist.core.ragged import Ints, offsets_of
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.parquet import open_parquet
+from seqrec_dist.errors import UserError
 
 # Stands for an item that a catalog lacks.
 UNKNOWN_ITEM = -1
@@ -39,12 +40,28 @@ class Catalog:
         return ids
 
     def _column(self, name: str, items: range | None) -> pa.ChunkedArray:
-        items = range(self.size) if items is None else items
-        with open_parquet(self.file) as file:
-            starts = offsets_of(np.array([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]))
-            groups = np.flatnonzero((starts[:-1] < items.stop) & (starts[1:] > items.start))
-            column = file.read_row_groups(groups.tolist(), [name]).column(0)
-        return column.slice(items.start - starts[groups[0]] if len(groups) else 0, len(items))
+        return read_rows_of(self.file, range(self.size) if items is None else items, [name]).column(0)
+
+
+def read_rows_of(parquet: Location, rows: range | None, columns: list[str] | None = None) -> pa.Table:
+    """Some consecutive rows of a file, or all."""
+    with open_parquet(parquet) as file:
+        starts = offsets_of(np.array([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]))
+        rows = range(starts[-1]) if rows is None else rows
+        groups = np.flatnonzero((starts[:-1] < rows.stop) & (starts[1:] > rows.start))
+        table = file.read_row_groups(groups.tolist(), columns)
+    return table.slice(rows.start - starts[groups[0]] if len(groups) else 0, len(rows))
+
+
+def ids_like(ids: pa.Array, others: pa.Array) -> pa.Array:
+    """The ids in the type of the `others`. One that this cannot hold is null."""
+    texts = id_texts(ids).cast(pa.large_string())
+    if pa.types.is_integer(others.type):
+        texts = pc.if_else(pc.match_substring_regex(texts, r"^(0|-?[1-9]\d{0,17})$"), texts, None)
+    try:
+        return texts.cast(others.type)
+    except pa.ArrowInvalid as error:
+        raise UserError(f"The items' ids do not fit the type of the log's, {others.type}: {error}") from error
 
 
 def find_ids(ids: pa.Array, among: pa.Array) -> Ints:

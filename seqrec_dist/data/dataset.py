@@ -13,6 +13,7 @@ from seqrec_dist.core.options import values_before
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of, ranges
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.catalog import Catalog
+from seqrec_dist.data.items.content import ItemFacts, ItemFiles
 from seqrec_dist.data.parquet import open_parquet
 from seqrec_dist.data.repeats import RepeatCounts, Repeats, count_repeats
 from seqrec_dist.data.settings import DataSettings, reading_settings
@@ -80,6 +81,7 @@ class Manifest:
     mean_weight: float = 1.0  # of those targets
     codings: dict[str, Coding] = field(default_factory=dict)
     returns: dict[str, Returns] = field(default_factory=dict)  # by event type
+    item_facts: ItemFacts | None = None
     format_version: int = FORMAT_VERSION
 
     @property
@@ -98,6 +100,11 @@ class Manifest:
         return self.train_events - (self.train_users or self.users)
 
     @property
+    def logged_items(self) -> int:
+        """The number of items that the log has. Those that only `data.items` has follow them."""
+        return self.item_facts.logged if self.item_facts else self.items
+
+    @property
     def types(self) -> list[str]:
         return types_of(self.codings)
 
@@ -109,7 +116,10 @@ class Manifest:
 
     @property
     def files(self) -> list[str]:
-        return [self.items_file, *(part.file for part in self.parts), *filter(None, [self.events_file])]
+        of_items = (
+            [f"{self.items_file.partition('/')[0]}/{name}" for name in self.item_facts.files] if self.item_facts else []
+        )
+        return [self.items_file, *of_items, *(part.file for part in self.parts), *filter(None, [self.events_file])]
 
     def drops_events(self, min_events: int) -> bool:
         """Whether the parts lack events of the log that a k-core of `min_events` keeps."""
@@ -144,6 +154,7 @@ class Dataset:
             content["parts"] = [Part(**part) for part in content["parts"]]
             content["repeats"] = Repeats(**content["repeats"]) if content.get("repeats") else None
             content["codings"] = read_codings(content.get("codings", {}))
+            content["item_facts"] = ItemFacts.from_json(content.get("item_facts"))
             content["returns"] = {name: Returns(**found) for name, found in content.get("returns", {}).items()}
             # A setting that was added since must not make the dataset look as if it was prepared differently.
             content["settings"] = reading_settings(DataSettings(**values_before(DataSettings))) | content["settings"]
@@ -154,6 +165,10 @@ class Dataset:
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.folder / self.manifest.items_file, self.manifest.items)
+
+    @property
+    def item_files(self) -> ItemFiles | None:
+        return ItemFiles(self.catalog.file.parent, facts) if (facts := self.manifest.item_facts) else None
 
     def with_repeats(self) -> Self:
         """The same dataset, with `manifest.repeats` counted if it lacks them."""

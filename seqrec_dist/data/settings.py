@@ -9,7 +9,7 @@ TYPE_WEIGHTS = "data.type_weights."
 SPLIT_KEYS = ("data.split", "data.cut", "data.valid_cut", "data.valid_path", "data.test_path")
 # Ends the name of a feature whose numbers stand for categories.
 CATEGORY = ":category"
-PATHS = ("path", "valid_path", "test_path")
+PATHS = ("path", "valid_path", "test_path", "items")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class DataSettings:
         [],
         "Further columns of an event that the model reads: categories or numbers. NAME:category takes numbers for "
         "categories.",
+    )
+    items: str | None = option(
+        None, "The catalog: a table with a row per item, in any form that a log may have.", free=True
+    )
+    item_key: str | None = option(None, "The catalog's column of ids. Default: the one that matches the log's items.")
+    item_features: list[str] | None = option(  # noqa: RUF009
+        None,
+        "The catalog's columns that the model reads. Default: its text, categories and vectors, and no numbers.",
     )
     keep_null_words: bool = option(
         False, "Whether NA, NULL, None, nan and the like are ids, and not missing values.", before=True
@@ -95,12 +103,18 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
-class SplitTables:
-    """Tables from Python that stand in for `data.path`, `data.valid_path` and `data.test_path`."""
+class Tables:
+    """Tables from Python that stand in for `data.path`, `data.valid_path`, `data.test_path` and `data.items`."""
 
     log: Any
     valid: Any = None
     test: Any = None
+    items: Any = None
+
+    @classmethod
+    def of(cls, given: Any) -> "Tables":
+        """`given` may also be the log's table alone, or None."""
+        return given if isinstance(given, Tables) else cls(given)
 
 
 def reading_settings(settings: DataSettings) -> dict[str, Any]:

@@ -17,10 +17,10 @@ from seqrec_dist.evaluation.counting import recent_seconds
 from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
 from seqrec_dist.evaluation.rounds import Round, Rounds
 from seqrec_dist.evaluation.settings import EvalSettings
-from seqrec_dist.evaluation.trends import RECENT_PRIOR, TOTAL_PRIOR, item_columns
+from seqrec_dist.evaluation.trends import item_columns
 from seqrec_dist.models.adjustment import Adjustment
 from seqrec_dist.objectives.losses import HIDDEN
-from seqrec_dist.ranking.adjusted import FEATURES, AdjustedScorer
+from seqrec_dist.ranking.adjusted import FEATURES, RECENT_PRIOR, TOTAL_PRIOR, AdjustedScorer
 from seqrec_dist.ranking.own_items import OWN_EVENTS
 from seqrec_dist.ranking.ranks import candidate_scores
 from seqrec_dist.ranking.scorer import Scorer

@@ -60,6 +60,7 @@ def assess(
         repeat_share=repeat_share,
         targets=rounds.targets,
         exclude_types=settings.exclude_types or None,
+        new_items=group.total(int(scorer.content.rows[:, -1].sum()))[0] if scorer.content else None,
     )
     return assessment, ranked["model"]
 

@@ -11,7 +11,7 @@ from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 
-_USERS, _EVENTS, _LISTED = 5, 8, 10
+_USERS, _EVENTS, _LISTED, _TITLE = 5, 8, 10, 40
 _NEW_ITEM = "(a new item)"
 
 
@@ -32,6 +32,12 @@ def examples(scorer: Scorer, view: View, rounds: Rounds) -> list[Example]:
 
     shown = np.unique(np.concatenate([np.concatenate([events.values, *rest]) for events, *rest in found.values()]))
     names = dict(zip(shown[shown >= 0].tolist(), map(str, view.catalog.ids_at(shown[shown >= 0])), strict=True))
+    if view.numbers is None and (files := view.dataset.item_files) and files.facts.title:
+        titles = files.table(columns=[files.facts.title])[0].take(list(names)).to_pylist()
+        names = {
+            item: f"{name}: {title!s:.{_TITLE}}" if title else name
+            for (item, name), title in zip(names.items(), titles, strict=True)
+        }
     types = np.array(["", *view.dataset.manifest.types])
 
     def named(items: Ints) -> list[str]:

@@ -21,7 +21,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Example:
-    """A tested user's latest events before the test, what came next, and what the model listed. All are item ids."""
+    """A tested user's latest events, what came next, and what the model listed: ids, with any titles."""
 
     history: list[str]
     targets: list[str]
@@ -73,6 +73,7 @@ class Assessment:
     `comparison` is by protocol and metric. `step` is the one at which the model's weights stood.
     `repeat_share` is that of the test targets whose item is in the user's history. Release 0.1.0 did not record it.
     `targets` and `exclude_types` are the settings of those names.
+    `new_items` counts the candidates without training events, for a model that scores them by their content.
     """
 
     valid: ByProtocol
@@ -86,11 +87,12 @@ class Assessment:
     repeat_share: float | None = None
     targets: str = "first"
     exclude_types: list[str] | None = None
+    new_items: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(self)
         content["analyses"] = {name: found for name, found in (content["analyses"] or {}).items() if found is not None}
-        for key in ("comparison", "repeat_share", "exclude_types"):
+        for key in ("comparison", "repeat_share", "exclude_types", "new_items"):
             if content[key] is None:
                 del content[key]
         return content

@@ -13,7 +13,7 @@ from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.evaluation.counting import recent_seconds, scan_events, sum_on_owners
 from seqrec_dist.models.adjustment import Adjustment
-from seqrec_dist.ranking.adjusted import AdjustedScorer
+from seqrec_dist.ranking.adjusted import RECENT_PRIOR, TOTAL_PRIOR, AdjustedScorer
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.routes import shard_range
 
@@ -21,8 +21,6 @@ from seqrec_dist.tables.routes import shard_range
 _DECAY_SHARE = 0.25
 # Weights are summed as whole numbers of this fraction, so that the order of the sum makes no difference.
 _UNITS = 2**20
-# What is added to an item's recent and total events, so that a single one does not decide.
-RECENT_PRIOR, TOTAL_PRIOR = 0.3, 3.0
 
 
 def item_columns(view: View, group: Group, before: Literal["valid", "test"] | int) -> Tensor:

@@ -22,3 +22,14 @@ class Adjustment:
             f"{name} (weight {w:.2f})" for name, w in (("trends", self.trend), ("popularity", self.popularity)) if w
         ]
         return ", ".join(parts + ["the user's own latest items"] * bool(self.own))
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """The `weight` of an item's likeness in content to the history's, and what is added for a `new_item`."""
+
+    weight: float = 0.0
+    new_item: float = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.weight or self.new_item)

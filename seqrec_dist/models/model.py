@@ -12,6 +12,7 @@ from seqrec_dist.core.ragged import Ints
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.encoder import Encoder
 from seqrec_dist.models.events import EventEmbedding
+from seqrec_dist.models.item_tower import ItemTower
 from seqrec_dist.models.settings import CUSTOM_MODEL, MODELS, ModelSettings
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import Packing
@@ -36,6 +37,7 @@ class Model(nn.Module, ABC):
         self.dropout = Dropout(settings.dropout)
         # How the events' types and features that it reads are held.
         self.codings: Codings = {}
+        self.tower: ItemTower | None = None
 
     @property
     def table_width(self) -> int:
@@ -45,6 +47,10 @@ class Model(nn.Module, ABC):
     def forward(self, rows: Tensor, packing: Packing, at: Ints | None = None) -> Tensor:
         """The fp32 query after each slot's event, or only `at` some: [slots, table_width] -> [slots, query_width]."""
         return self.queries(self.encoder(rows, packing, at))
+
+    def items(self, rows: Tensor, content: Tensor | None) -> Tensor:
+        """The rows that the other methods take, from the table's and from any content, as `ItemTower` takes it."""
+        return rows if self.tower is None else self.tower(rows, content)
 
     def attention(self, rows: Tensor, packing: Packing) -> dict[str, Tensor]:
         """Each tower's and block's attention weights, [heads, query, key], for a packing of one row."""
@@ -85,8 +91,11 @@ class Model(nn.Module, ABC):
         raise UserError(f"{self.settings.name} has no uncertainty. Train with model.name=dt4sr for that.")
 
 
-def build_model(settings: ModelSettings, seed: int = 0, codings: Codings | None = None) -> Model:
-    """A model on the CPU whose first weights depend on `seed` only. A user's encoder is imported for it."""
+def build_model(settings: ModelSettings, seed: int = 0, codings: Codings | None = None, content: bool = False) -> Model:
+    """A model on the CPU whose first weights depend on `seed` only. A user's encoder is imported for it.
+
+    It reads the events' columns that have `codings`, and with `content` the items'.
+    """
     if settings.is_custom:
         import_object("model.name", settings.name)  # before seeding, since a first import may draw random numbers
     elif settings.name not in MODELS:
@@ -95,6 +104,8 @@ def build_model(settings: ModelSettings, seed: int = 0, codings: Codings | None 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model: Model = kind(settings)
+        if content:
+            model.tower = ItemTower(model.table_width)
     model.codings = codings or {}
     if model.codings or settings.time_gaps:
         model.encoder.events = EventEmbedding(model.codings, settings.time_gaps, model.encoder.width)

@@ -20,6 +20,7 @@ class MicroBatch(Tensors):
     log_q_correction: [shared negatives], added to their scores. None for other negatives.
     offsets: [targets], where the random numbers start that draw a target's hard negatives. None if it meets them all.
     slots: [targets], the slot that predicts each. None if there is a target for every slot.
+    content, shard_content: that of the fetched rows, and for a full softmax of the shard. The step fills them in.
     """
 
     packing: Packing
@@ -29,3 +30,5 @@ class MicroBatch(Tensors):
     log_q_correction: Tensor | None = None
     offsets: Tensor | None = None
     slots: Tensor | None = None
+    content: Tensor | None = None
+    shard_content: Tensor | None = None

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ class Objective(nn.Module):
     def forward(self, rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
         """The loss summed over the batch's targets. rows: [fetched items, table_width]. Full softmax needs `shard`."""
         slots, targets = len(batch.packing.positions), len(batch.weights)
+        rows = self.model.items(rows, batch.content)
         if not len(rows):  # a worker without targets still has a spare slot
             rows = F.pad(rows, (0, 0, 0, 1))
         if batch.offsets is not None or (shard is None and batch.log_q_correction is None):
@@ -50,7 +52,9 @@ class Objective(nn.Module):
         positives, negatives = keys.split([targets, len(keys) - targets])
         positive = (queries * positives).sum(1)
         if shard is not None:
-            return self._over_shards(queries, positive, self.model.keys(shard), batch.weights)
+            return self._over_shards(
+                queries, positive, self.model.keys(self.model.items(shard, batch.shard_content)), batch.weights
+            )
         losses, *gradients = self._in_chunks(
             queries, positive, negatives, batch.weights, batch.log_q_correction, batch.hits
         )
@@ -62,7 +66,9 @@ class Objective(nn.Module):
 
         def forward(rows: Tensor, batch: MicroBatch, shard: Tensor | None = None) -> Tensor:
             # The number of fetched rows differs in each step. That of lookups bounds it, unless passes share them.
-            return graph(F.pad(rows, (0, 0, 0, -len(rows) % len(batch.lookups))), batch)
+            padding = (0, 0, 0, -len(rows) % len(batch.lookups))
+            content = None if batch.content is None else F.pad(batch.content, padding)
+            return graph(F.pad(rows, padding), replace(batch, content=content, shard_content=None))
 
         self.forward = forward  # type: ignore[method-assign]
 

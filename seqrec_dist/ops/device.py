@@ -116,6 +116,11 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 << 20)
 
 
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy in memory from which `device` can copy while the host goes on."""
+    return tensor if device.type == "cpu" else tensor.pin_memory()
+
+
 @dataclass(frozen=True)
 class Tensors:
     """A group of tensors that moves to a device as one."""

@@ -17,13 +17,15 @@ from seqrec_dist.ranking.scorer import BOOSTS, Scorer
 from seqrec_dist.tables.routes import plan_routes
 
 FEATURES = "features"
+# What is added to an item's recent and total events, so that a single one does not decide.
+RECENT_PRIOR, TOTAL_PRIOR = 0.3, 3.0
 
 
 class AdjustedScorer(Scorer):
     """Keys gain the `item_columns` [this shard's items, 2], trend and popularity, and queries their weights."""
 
     def __init__(self, plain: Scorer, adjustment: Adjustment, item_columns: Tensor) -> None:
-        super().__init__(plain.model, plain.table)
+        super().__init__(plain.model, plain.table, plain.content)
         self.adjustment = adjustment
         self.item_columns = item_columns.to(self.group.device)
 
@@ -49,7 +51,7 @@ class AdjustedScorer(Scorer):
         recent = as_read(histories.last(min(OWN_EVENTS, model.settings.max_len)), codings, model.codings, times=True)
         items, (inputs,) = distinct_places(recent.values)
         route = plan_routes([items], self.num_items, self.group)[0].to(device)
-        keys, item_columns = model.keys(self.table.fetch(route)), self.table.fetch(route, self.item_columns)
+        keys, item_columns = self.keys_of(*self.fetch(route)), self.table.fetch(route, self.item_columns)
         inputs_there, owners = torch.from_numpy(inputs).to(device), torch.from_numpy(recent.owners).to(device)
         scores = (queries[owners, :-2] * keys[inputs_there]).sum(1, keepdim=True)
         scored = torch.cat([scores, item_columns[inputs_there]], dim=1).cpu().numpy()
@@ -67,6 +69,10 @@ class AdjustedScorer(Scorer):
         _, distinct = np.unique(recent.owners << 32 | recent.values, return_index=True)
         offsets = np.searchsorted(recent.owners[distinct], np.arange(len(recent) + 1))
         return Ragged(items[inputs[distinct]], offsets, {FEATURES: features.numpy()[cells][distinct]})
+
+
+def columns_of_new_items(count: int) -> Tensor:
+    return torch.tensor([[RECENT_PRIOR / TOTAL_PRIOR, TOTAL_PRIOR]]).log().expand(count, 2)
 
 
 def with_weights(queries: Tensor, adjustment: Adjustment) -> Tensor:

@@ -5,14 +5,17 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from seqrec_dist.core.event_columns import TIMES, Codings, as_read
 from seqrec_dist.core.ragged import Ragged, distinct_places
+from seqrec_dist.models.adjustment import Likeness
 from seqrec_dist.models.model import Model
 from seqrec_dist.ops.device import work_sizes
 from seqrec_dist.ops.packing import pack
-from seqrec_dist.tables.routes import plan_routes
+from seqrec_dist.ranking.content import FADING, Content, likeness_columns
+from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.tables.sharded import ShardedTable
 
 _MOST_KEPT_BYTES = 512 << 20
@@ -21,17 +24,22 @@ BOOSTS = "boosts"
 
 
 class Scorer:
-    def __init__(self, model: Model, table: ShardedTable) -> None:
+    def __init__(self, model: Model, table: ShardedTable, content: Content | None = None) -> None:
         self.model = model.eval()
         self.table = table
+        self.content = content
         self.group = table.group
         self.num_items = table.num_items
         self.owned = table.owned
         self._kept: Tensor | None = None
 
+    def with_likeness(self, likeness: Likeness) -> "Scorer":
+        """The plain scorer with other weights for its content."""
+        return Scorer(self.model, self.table, self.content and replace(self.content, likeness=likeness))
+
     def with_keys_kept(self) -> Self:
         """Computes all keys once, for weights that will not change, unless they would take too much memory."""
-        if 0 < 4 * len(self.owned) * self.table.width <= _MOST_KEPT_BYTES:
+        if 0 < 4 * len(self.owned) * self.compute_keys(slice(1)).shape[1] <= _MOST_KEPT_BYTES:
             are_the_rows = self.compute_keys(slice(1)).data_ptr() == self.table.fetch_own(slice(1)).data_ptr()
             if not are_the_rows:
                 blocks = (
@@ -43,7 +51,7 @@ class Scorer:
 
     def plain(self) -> "Scorer":
         """The model's own scores, without any adjustment."""
-        return self if type(self) is Scorer else Scorer(self.model, self.table)
+        return self if type(self) is Scorer else Scorer(self.model, self.table, self.content)
 
     @property
     def columns(self) -> list[str]:
@@ -58,7 +66,7 @@ class Scorer:
         device, max_len = self.table.group.device, self.model.settings.max_len
         recent = as_read(histories.last(max_len), codings, self.model.codings, TIMES in self.columns)
         items, (inputs,) = distinct_places(recent.values)
-        rows = self.table.fetch(plan_routes([items], self.num_items, self.group)[0].to(device))
+        rows, content = self.fetch(plan_routes([items], self.num_items, self.group)[0].to(device))
 
         # Histories of like length go together, which shortens the rows, in passes that fit the caches.
         order = np.argsort(recent.lengths, kind="stable")
@@ -77,14 +85,40 @@ class Scorer:
             )
             embeddings = rows.index_select(0, layout.spread(some.values).to(device))
             queries.append(self.model(embeddings, layout.packing.to(device), at=layout.slots[some.offsets[1:] - 1]))
-        return torch.cat(queries)[torch.from_numpy(np.argsort(order))]
+        joined = torch.cat(queries)[torch.from_numpy(np.argsort(order))]
+        if content is None or not (self.content and self.content.likeness):
+            return joined
+        fading = FADING ** (recent.lengths[recent.owners] - 1 - recent.places).astype(np.float32)
+        index, starts, weights = (torch.from_numpy(each).to(device) for each in (inputs, recent.offsets[:-1], fading))
+        faded = F.embedding_bag(index, content, starts, mode="sum", per_sample_weights=weights)
+        return torch.cat([joined, likeness_columns(faded, self.content.likeness)], dim=1)
+
+    def fetch(self, route: Route) -> tuple[Tensor, Tensor | None]:
+        """The route's items as the model takes them, and any content of theirs. All workers call this together."""
+        rows = self.table.fetch(route)
+        content = self.table.fetch(route, self.content.rows) if self.content else None
+        return self.model.items(rows, content), content
+
+    def fetch_own(self, index: Tensor | slice) -> tuple[Tensor, Tensor | None]:
+        """The same for rows of this worker's shard."""
+        content = self.content.rows[index] if self.content else None
+        return self.model.items(self.table.fetch_own(index), content), content
+
+    def keys_of(self, rows: Tensor, content: Tensor | None) -> Tensor:
+        """The keys, before any adjustment, of items that were fetched."""
+        keys = self.model.keys(rows)
+        return (
+            torch.cat([keys, content], dim=1)
+            if content is not None and self.content and self.content.likeness
+            else keys
+        )
 
     def keys(self, rows: Tensor | slice) -> Tensor:
         """The keys of these rows, which count from the start of this worker's shard: [rows, width]."""
         return self.compute_keys(rows) if self._kept is None else self._kept[rows]
 
     def compute_keys(self, rows: Tensor | slice) -> Tensor:
-        return self.model.keys(self.table.fetch_own(rows))
+        return self.keys_of(*self.fetch_own(rows))
 
     def boosts(self, histories: Ragged, codings: Codings, queries: Tensor) -> Ragged | None:
         """For each history some distinct, sorted items, and in the column BOOSTS what is added to their scores."""

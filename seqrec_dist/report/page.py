@@ -9,7 +9,7 @@ from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.distributed.messages import EpochRecord
 from seqrec_dist.evaluation.results import Analyses, Assessment, Example
 from seqrec_dist.report.charts import bar_chart, line_chart
-from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
+from seqrec_dist.report.summary import describe_new_items, describe_repeats, describe_winning_baseline
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#1c2430, #e3e7ec); --soft: light-dark(#5c6673, #9aa4b1);
@@ -70,6 +70,8 @@ def _lead(metric: str, assessment: Assessment, analyses: Analyses) -> str:
         text += f" These users' top {coverage.k} cover {coverage.share:.1%} of the catalog."
     if assessment.repeat_share is not None:
         text += f" {describe_repeats(assessment)}."
+    if new_items := describe_new_items(assessment, metric):
+        text += f" {new_items}."
     return f'<p class="lead">{escape(text)}</p>'
 
 

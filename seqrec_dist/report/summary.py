@@ -51,6 +51,10 @@ def _describe_events(manifest: Manifest) -> Iterator[str]:
         if name.startswith(FEATURE):
             kind = "numbers" if coding.values is None else f"{len(coding.values):,} categories"
             yield f"Feature {name.removeprefix(FEATURE)}: {kind}"
+    if facts := manifest.item_facts:
+        read = ", ".join(f"{name} ({kind})" for name, kind in facts.kinds.items()) or "nothing"
+        yield f"Catalog: joined on {facts.key}; the model reads {read}"
+        yield f"It adds {manifest.items - facts.logged:,} items to the log's, and lacks {facts.missing:,} of those"
     for period, cut in (("validation", manifest.valid_cut), ("test", manifest.cut)):
         if cut is not None:
             yield f"The {period} period starts at {dates.iso_date(cut // 1000)}"
@@ -89,6 +93,17 @@ def describe_repeats(assessment: Assessment) -> str:
     text = f"{assessment.repeat_share:.1%} of the test targets repeat an item"
     missed = assessment.exclude_seen and assessment.repeat_share
     return f"{text}, and are misses since seen items are excluded" if missed else text
+
+
+def describe_new_items(assessment: Assessment, metric: str) -> str | None:
+    """How a model that reads content does on the items that have no training events."""
+    if assessment.new_items is None or assessment.analyses is None:
+        return None
+    text = f"{assessment.new_items:,} items without training events were candidates"
+    if (found := assessment.analyses.by_target_events["model"].get("0")) is None:
+        return f"{text}, and none was a target"
+    protocol, values = next(iter(found.items()))
+    return f"{text}. For {values['users']:,} users one was a target: {protocol} {metric} {values[metric]:.4f}"
 
 
 def describe_winning_baseline(assessment: Assessment, metric: str) -> str | None:

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from seqrec_dist.distributed.messages import EpochEnd, Event, Note, Tick
 from seqrec_dist.evaluation.results import Assessment, Cohorts
-from seqrec_dist.report.summary import describe_repeats, describe_winning_baseline
+from seqrec_dist.report.summary import describe_new_items, describe_repeats, describe_winning_baseline
 
 # Without a terminal, a long epoch gets a line this often.
 _QUIET_SECONDS = 30
@@ -114,6 +114,8 @@ class Terminal:
             self.say(describe_repeats(assessment))
         if found := assessment.analyses:
             self._cohorts(assessment, found.by_kind)
+        if new_items := describe_new_items(assessment, self._metric):
+            self.say(new_items)
         if verdict := describe_winning_baseline(assessment, self._metric):
             self.say(verdict)
 

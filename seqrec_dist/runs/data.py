@@ -8,8 +8,8 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.builder import copy_dataset, prepare_log, prepare_unsplit
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.logs.benchmarks import BENCHMARKS
-from seqrec_dist.data.logs.source import Source, find_source, find_split_source
-from seqrec_dist.data.settings import DataSettings, reading_settings
+from seqrec_dist.data.logs.source import Source, find_source, find_sources
+from seqrec_dist.data.settings import DataSettings, Tables, reading_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.partitions import run_tasks
 
@@ -18,13 +18,17 @@ Data = Dataset | Source
 
 def find_data(settings: DataSettings, table: Any, say: Callable[[str], None]) -> Data:
     """Refuses a prepared dataset that was read in another way than `settings` ask for."""
+    if isinstance(table, Tables) and table.log is None and is_prepared(settings.path):
+        raise UserError(f"{settings.path} is prepared already. With further tables, give a raw log as data.path.")
     if settings.path is None or table is not None or not is_prepared(settings.path):
-        return find_split_source(settings, table, say)
+        return find_sources(settings, table, say)
     dataset = Dataset.open(Location.parse(settings.path))
     if missing := dataset.missing_files():
         raise UserError(f"The prepared dataset lacks {missing[0]}. Prepare it again.")
     if (settings.valid_path or settings.test_path) and dataset.manifest.settings["split"] != "files":
         raise UserError(f"{settings.path} is prepared already. For your own split, give a raw log as data.path.")
+    if settings.items and not dataset.manifest.item_facts:
+        raise UserError(f"{settings.path} is prepared already. For data.items, give a raw log as data.path.")
     defaults = reading_settings(DataSettings())
     for name, value in reading_settings(settings).items():
         if value not in (defaults[name], stored := dataset.manifest.settings[name]):
@@ -40,9 +44,9 @@ def lasting_path(path: str | None, data: Data) -> str | None:
     return path if path is None or names_benchmark else str(Location.parse(path))
 
 
-def lasting_split_paths(settings: DataSettings) -> dict[str, str]:
-    """`data.valid_path` and `data.test_path` where they are set, in a form that holds in any folder."""
-    paths = {"data.valid_path": settings.valid_path, "data.test_path": settings.test_path}
+def lasting_further_paths(settings: DataSettings) -> dict[str, str]:
+    """`data.valid_path`, `data.test_path` and `data.items` where they are set, in a form that holds in any folder."""
+    paths = {"data.valid_path": settings.valid_path, "data.test_path": settings.test_path, "data.items": settings.items}
     return {key: str(Location.parse(path)) for key, path in paths.items() if path}
 
 

@@ -54,9 +54,9 @@ def choose_defaults(draft: Settings, decided: Collection[str], manifest: Manifes
 class _Rule:
     def __init__(self, draft: Settings, decided: Collection[str], manifest: Manifest) -> None:
         self._draft, self._decided, self._manifest, self._drafted = draft, decided, manifest, values_of(draft)
-        self._users, self._items = manifest.users_in("train"), manifest.items
+        self._users, self._items = manifest.users_in("train"), manifest.logged_items
         self._targets = manifest.train_positions
-        self._density = _position(manifest.train_events / manifest.items, _SPARSE, _DENSE)
+        self._density = _position(manifest.train_events / self._items, _SPARSE, _DENSE)
         self._dense = self._density > 0.5
         self.chosen: dict[str, Any] = {}
 
@@ -125,7 +125,7 @@ class _Rule:
             trained = min(trained, train.max_steps * batch_size * min(-(-trained // self._users), max_len))
         sample = choose("eval.max_users", _evaluated_users(manifest, trained))
         if self._draft.eval.protocols[:1] == ["full"]:
-            pairs = min(sample or math.inf, manifest.users_in("valid")) * self._items
+            pairs = min(sample or math.inf, manifest.users_in("valid")) * manifest.items
             every = math.ceil(pairs / _PAIRS_PER_TARGET / _VALIDATION_SHARE / max(trained, 1))
             most = min(train.patience // 2, 3) if train.patience else 3
             choose("eval.every_epochs", max(min(every, most), 1) if pairs > _FREE_PAIRS else 1)

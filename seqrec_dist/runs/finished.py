@@ -15,7 +15,7 @@ from seqrec_dist.config.schema import Settings, Values, compose, entry_of
 from seqrec_dist.core.imports import refuse_untrusted
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, is_prepared
-from seqrec_dist.data.settings import PATHS, SPLIT_KEYS, DataSettings, SplitTables
+from seqrec_dist.data.settings import PATHS, SPLIT_KEYS, DataSettings, Tables
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.ray_connection import cluster_is_running
 from seqrec_dist.report.summary import describe_model
@@ -31,6 +31,7 @@ class FinishedRun:
     """A run whose model is to be used.
 
     `other_log` tells whether the user named a log, and `other_data` whether they did that or asked for another reading.
+    A newer catalog is at `items_path` or in `items_table`.
     """
 
     folder: RunFolder
@@ -39,6 +40,8 @@ class FinishedRun:
     other_data: bool
     other_log: bool
     recipe_file: str | None
+    items_path: str | None = None
+    items_table: Any = None
 
     @classmethod
     def open(cls, given: Given, table: Any) -> Self:
@@ -48,7 +51,12 @@ class FinishedRun:
         folder = RunFolder(Location.parse(place))
         if not folder.config.is_file():
             raise UserError(f"{folder.root} is not a run: it has no config.yaml.")
-        stated, own = given.stated, stored_values(folder)
+        # A catalog is for the model, and has no part in how a log is read.
+        stated, own, tables = dict(given.stated), stored_values(folder), Tables.of(table)
+        items = compose(stated).data.items if "data.items" in stated else None
+        stated.pop("data.items", None)
+        own |= dict.fromkeys(("data.items", "data.item_key", "data.item_features"))
+        table = tables.log if tables.valid is None and tables.test is None else replace(tables, items=None)
         own |= _displaced(stated, own, table)
         settings = compose(own | stated)
         check(settings)
@@ -56,7 +64,9 @@ class FinishedRun:
         if reading and is_prepared(settings.data.path):
             raise UserError(f"{settings.data.path} is prepared already. For {reading[0]}, give a raw log as data.path.")
         other_log = table is not None or "data.path" in stated
-        return cls(folder, settings, table, other_log or bool(reading), other_log, given.recipe.file)
+        return cls(
+            folder, settings, table, other_log or bool(reading), other_log, given.recipe.file, items, tables.items
+        )
 
     def served_model(self) -> SavedModel:
         return trusted(served_model(self.folder.root), self.settings.trust_code)
@@ -67,7 +77,7 @@ class FinishedRun:
         runs = [self.folder, *([RunFolder(Location.parse(settings.compare))] if settings.compare else [])]
         of_runs = [stored_values(run).get(f"data.{key}") for run in runs for key in PATHS]
         of_runs += [place for run in runs for place in files_of_run(run)]
-        inputs = [*settings.data.paths, settings.allow, settings.deny, self.recipe_file, *of_runs]
+        inputs = [*settings.data.paths, self.items_path, settings.allow, settings.deny, self.recipe_file, *of_runs]
         refuse_inputs(out, inputs, self.folder)
         return out
 
@@ -81,7 +91,7 @@ class FinishedRun:
     def dataset(self, whole: bool, say: Callable[[str], None]) -> Iterator[Dataset]:
         """The run's dataset, or the log that was asked for. With `whole`, no event or user is set aside."""
         from seqrec_dist.data.build.builder import prepare_log
-        from seqrec_dist.data.logs.source import find_split_source
+        from seqrec_dist.data.logs.source import find_sources
         from seqrec_dist.launch.partitions import run_tasks
         from seqrec_dist.runs.data import unsplit_dataset
 
@@ -100,7 +110,9 @@ class FinishedRun:
             else:
                 data = self._histories_alone(data) if whole else data
                 known_item = own.manifest.columns["item"] if (own := self._own_dataset()) else None
-                yield prepare_log(find_split_source(data, self.table, say), data, scratch, run_tasks, say, known_item)
+                known_ids = saved.catalog.ids() if not whole and (saved := self.served_model()).reads_content else None
+                source = find_sources(data, self.table, say)
+                yield prepare_log(source, data, scratch, run_tasks, say, known_item, known_ids)
 
     def _histories_alone(self, data: DataSettings) -> DataSettings:
         """The same reading of a log, with nothing held out and no targets, which a few histories may well lack."""
@@ -126,8 +138,8 @@ class FinishedRun:
 
 def _displaced(stated: Values, own: Values, table: Any) -> dict[str, Any]:
     """Defaults in place of those of the run's `own` values that would clash with what the user has `stated`."""
-    keys = [] if table is None else ["data.path"]
-    if isinstance(table, SplitTables) or {"data.split", "data.valid_path", "data.test_path"} & stated.keys():
+    keys = [] if Tables.of(table).log is None else ["data.path"]
+    if isinstance(table, Tables) or {"data.split", "data.valid_path", "data.test_path"} & stated.keys():
         keys += SPLIT_KEYS
     elif "data.cut" in stated:  # the run's validation period was placed for its own cut
         keys += ["data.valid_cut"]

@@ -10,7 +10,7 @@ from seqrec_dist.config.schema import Settings, Values, completed, compose, lite
 from seqrec_dist.core.event_columns import Coding, read_codings
 from seqrec_dist.core.storage import Location, read_versioned
 from seqrec_dist.data.dataset import Dataset, is_prepared
-from seqrec_dist.models.adjustment import Adjustment
+from seqrec_dist.models.adjustment import Adjustment, Likeness
 
 FORMAT_VERSION = 2
 
@@ -24,7 +24,8 @@ class RunIdentity:
     recipe: the shipped recipe that the command named. finished: the limits under which training came to its end.
     refit: the folder, within this run, whose model is served in place of this one's.
     refit_due: whether a refit is to follow the present training, and has not finished.
-    codings: those of the events' types and features that the model reads. adjustment: that of its warm start.
+    codings: those of the events' types and features that the model reads.
+    adjustment, likeness: those of its warm start.
     """
 
     source: str
@@ -37,6 +38,7 @@ class RunIdentity:
     refit_due: bool = False
     codings: dict[str, Coding] = field(default_factory=dict)
     adjustment: Adjustment | None = None
+    likeness: Likeness | None = None
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
@@ -50,6 +52,7 @@ class RunIdentity:
             content["chosen"] = [*content["chosen"], *resolved, "loss.negatives", "loss.sampling", "train.lanes"]
         content["codings"] = read_codings(content.get("codings", {}))
         content["adjustment"] = Adjustment(**content["adjustment"]) if content.get("adjustment") else None
+        content["likeness"] = Likeness(**content["likeness"]) if content.get("likeness") else None
         return cls(**content)
 
     @property

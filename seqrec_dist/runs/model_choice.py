@@ -72,6 +72,9 @@ def choose_warm_start(
     if init_from is None:
         return None, {}
     validated, served = validated_model(run := Location.parse(init_from)), served_model(run)
+    facts = dataset.manifest.item_facts
+    if validated.reads_content and not (facts and facts.width):
+        raise UserError(f"The model of {init_from} reads its items' content. Give today's catalog as data.items.")
     if not (for_search or validated.origin.dataset == dataset.manifest.fingerprint or _ends_after_cut(served, dataset)):
         choice = _choice([served], dataset)
         if choice.new_targets(dataset, "test"):

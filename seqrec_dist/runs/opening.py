@@ -18,7 +18,7 @@ from seqrec_dist.core.imports import import_object
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset
 from seqrec_dist.errors import UserError
-from seqrec_dist.runs.data import Data, find_data, lasting_path, lasting_split_paths, log_digest
+from seqrec_dist.runs.data import Data, find_data, lasting_further_paths, lasting_path, log_digest
 from seqrec_dist.runs.default_folder import default_run_folder
 from seqrec_dist.runs.identity import EarlierRun, RunIdentity, claim, in_its_run
 from seqrec_dist.runs.inheritance import with_inherited
@@ -91,7 +91,7 @@ def open_run(
         given = given.with_values({"data.path": asked.data.path})
     if asked.train.init_from:  # workers start in another folder
         given = given.with_values({"train.init_from": str(Location.parse(asked.train.init_from))})
-    given = with_inherited(given.with_values(lasting_split_paths(asked.data)))
+    given = with_inherited(given.with_values(lasting_further_paths(asked.data)), table)
     folder, data = _locate(given, asked, table, say)
     say(f"Run: {folder.root}")
 
@@ -126,9 +126,8 @@ def open_run(
             identity = replace(earlier.identity, recipe=earlier.identity.recipe or given.recipe.name)
         else:
             identity = _new_identity(given, settings, log_digest(data), dataset, warm_start)
-        job = Job(
-            settings, dataset, folder, lease, warm_start, purpose, trained.known, identity.codings, identity.adjustment
-        )
+        inherited = identity.codings, identity.adjustment, identity.likeness
+        job = Job(settings, dataset, folder, lease, warm_start, purpose, trained.known, *inherited)
         run = OpenRun(settings, job, identity, trained)
         if "data.path" in given.stated and was_prepared_anew(path, dataset):
             change = f"{path} was prepared anew since {folder.root} started on it."
@@ -149,6 +148,7 @@ def _new_identity(
         given.recipe.name,
         codings=codings_to_learn(dataset.manifest.codings, warm_start.codings if warm_start else None),
         adjustment=warm_start.adjustment if warm_start else None,
+        likeness=warm_start.likeness if warm_start else None,
     )
 
 

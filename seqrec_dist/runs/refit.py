@@ -85,7 +85,9 @@ def _job(run: OpenRun, folder: RunFolder, epochs: int, say: Callable[[str], None
     settings = replace(run.settings, train=_train_settings(run.settings.train, epochs))
     chosen = SavedModel.open(run.job.folder.model)
     codings = codings_to_learn(dataset.manifest.codings, chosen.codings)
-    return Job(settings, dataset, folder, run.job.lease, chosen, "refit", {}, codings, chosen.adjustment)
+    return Job(
+        settings, dataset, folder, run.job.lease, chosen, "refit", {}, codings, chosen.adjustment, chosen.likeness
+    )
 
 
 def _train_settings(train: TrainSettings, epochs: int) -> TrainSettings:

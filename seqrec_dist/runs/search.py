@@ -15,7 +15,7 @@ from seqrec_dist.errors import Stopped, UserError
 from seqrec_dist.launch.ray_search import search
 from seqrec_dist.report.summary import describe_model
 from seqrec_dist.report.terminal import Terminal
-from seqrec_dist.runs.data import find_data, lasting_path, lasting_split_paths, training_dataset
+from seqrec_dist.runs.data import find_data, lasting_further_paths, lasting_path, training_dataset
 from seqrec_dist.runs.default_folder import default_folder
 from seqrec_dist.runs.inheritance import with_inherited
 from seqrec_dist.runs.model_choice import choose_warm_start
@@ -31,7 +31,7 @@ _INDEX = "search.json"
 
 def run_search(given: Given, table: Any) -> tuple[Location, Location, list[Outcome]]:
     """Runs or resumes the search. Returns its folder, the best trial's recipe, and the outcomes, best first."""
-    given = with_inherited(given.with_values(lasting_split_paths(compose(given.values).data)))
+    given = with_inherited(given.with_values(lasting_further_paths(compose(given.values).data)), table)
     asked, say = compose(given.values), Terminal().say
     whole_numbers = {key for key, entry in ENTRIES.items() if entry.kind in (int, int | None)}
     drawn, warm_start = points(asked.tune, whole_numbers, asked.run.seed), open_warm_start(asked)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from seqrec_dist.artifacts.saved_model import SavedModel
+from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.dataset import Dataset, KnownTargets
 from seqrec_dist.data.seen import Exclusion
 from seqrec_dist.evaluation.settings import EvalSettings
+from seqrec_dist.serving.items import NewItems
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Recommend:
     """A request for every user's list.
 
     `beside_out` is a file that the driver put there, to prove that the writing worker sees the same folder.
+    `meeting` are the items that meet `where`.
     """
 
     saved: SavedModel
@@ -35,6 +38,8 @@ class Recommend:
     exclusion: Exclusion
     allow: pa.Array | None
     deny: pa.Array | None
+    meeting: Ints | None = None
+    new_items: NewItems | None = None
 
 
 @dataclass(frozen=True)

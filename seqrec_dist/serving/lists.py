@@ -64,19 +64,22 @@ def make_lists(
 def popularity(scorer: Scorer, catalog: Catalog) -> NDArray[Any]:
     """Each item's training events, or its recent ones if the model follows trends. All workers call this together."""
     if not (isinstance(scorer, AdjustedScorer) and scorer.adjustment.trend):
-        return catalog.train_counts()
+        return np.pad(catalog.train_counts(), (0, scorer.num_items - catalog.size))
     return np.concatenate(scorer.group.gather(scorer.item_columns.sum(1).exp().cpu().numpy()))
 
 
-def allowed_items(num_items: int, allow: Ints | None, deny: Ints | None) -> NDArray[np.bool_] | None:
+def allowed_items(
+    num_items: int, allow: Ints | None, deny: Ints | None, meeting: Ints | None = None
+) -> NDArray[np.bool_] | None:
     """Whether each item may be recommended, or None for all.
 
-    Either list may hold UNKNOWN_ITEM. An item on both is denied.
+    Either list may hold UNKNOWN_ITEM. An item on both is denied, as is one that is not among those `meeting` a
+    condition.
     """
-    if allow is None and deny is None:
+    if allow is None and deny is None and meeting is None:
         return None
     allowed = np.full(num_items + 1, allow is None)  # the last entry is where an unknown item points
     for items, value in ((allow, True), (deny, False)):
         if items is not None:
             allowed[items] = value
-    return allowed[:-1]
+    return allowed[:-1] if meeting is None else allowed[:-1] & (np.bincount(meeting, minlength=num_items) > 0)

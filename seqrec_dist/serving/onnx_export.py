@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqrec_dist.artifacts.saved_model import SavedModel
-from seqrec_dist.artifacts.weights import read_dense, read_table_file
+from seqrec_dist.artifacts.weights import load_model, read_content, read_dense, read_table_file
 from seqrec_dist.core.event_columns import TIMES, TYPES, Coding, types_of
 from seqrec_dist.errors import UserError
-from seqrec_dist.models.adjustment import Adjustment
-from seqrec_dist.models.model import Model, build_model
+from seqrec_dist.models.adjustment import Adjustment, Likeness
+from seqrec_dist.models.model import Model
 from seqrec_dist.ops.packing import Bucket, Packing
 from seqrec_dist.ops.padding import Padding
 from seqrec_dist.ranking.adjusted import with_weights
+from seqrec_dist.ranking.content import FADING, likeness_columns
 from seqrec_dist.ranking.own_items import OWN_EVENTS, own_features
 
 ENCODER, TABLE, VECTORS = "encoder.onnx", "encoder.data", "item_vectors.npy"
@@ -37,14 +38,16 @@ class _Encoder(nn.Module):
 
     table: Tensor
 
-    def __init__(self, model: Model, adjustment: Adjustment | None) -> None:
+    def __init__(self, model: Model, adjustment: Adjustment | None, likeness: Likeness | None, beside: int) -> None:
+        """A row of the table has `beside` further entries: any content with a `likeness`, then any for boosts."""
         super().__init__()
+        self.likeness = likeness
         self.model = model
         self.adjustment = adjustment
         self.boosts = bool(adjustment and adjustment.own)
         self.columns = [TIMES] * (model.settings.reads_times or self.boosts) + list(model.codings)
         # A stand-in. The real table is written beside the graph, a chunk at a time.
-        self.register_buffer("table", torch.rand(3, model.table_width + 2 * self.boosts, generator=torch.Generator()))
+        self.register_buffer("table", torch.rand(3, model.table_width + beside, generator=torch.Generator()))
 
     def forward(self, items: Tensor, *given: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         length, given_length = self.model.settings.max_len, items.shape[1]
@@ -63,6 +66,10 @@ class _Encoder(nn.Module):
         queries = self.model(rows[:, :, : self.model.table_width].flatten(0, 1), packing).unflatten(0, (-1, length))[
             :, -1
         ]
+        if self.likeness:
+            fading = (torch.tensor([FADING**age for age in reversed(range(length))]) * (items >= 0)).unsqueeze(1)
+            faded = (fading @ rows[:, :, self.model.table_width : -2 if self.boosts else None]).squeeze(1)
+            queries = torch.cat([queries, likeness_columns(faded, self.likeness)], dim=1)
         if not self.adjustment:
             return queries
         if not self.boosts:
@@ -74,7 +81,9 @@ class _Encoder(nn.Module):
         assert self.adjustment
         last = -min(OWN_EVENTS, items.shape[1])
         items, rows, times = items[:, last:], rows[:, last:], events[TIMES][:, last:]
-        keys = self.model.keys(rows[:, :, :-2].flatten(0, 1)).unflatten(0, (-1, -last))
+        width = self.model.table_width
+        keys = self.model.keys(rows[:, :, :width].flatten(0, 1)).unflatten(0, (-1, -last))
+        keys = torch.cat([keys, rows[:, :, width:-2]], dim=2) if self.likeness else keys
         scored = torch.cat([keys @ queries.unsqueeze(2), rows[:, :, -2:]], dim=2)
         types = events[TYPES][:, last:] if TYPES in events else 0 * items
         features = own_features(items, types, times, scored, len(types_of(self.model.codings)))
@@ -91,19 +100,25 @@ def _spread(column: Tensor, items: Tensor) -> Tensor:
 @torch.no_grad()
 def write_export(saved: SavedModel, folder: Path) -> dict[str, Any]:
     """Writes the encoder, its table and the item vectors into `folder`. Returns what `export.json` says of them."""
-    model = build_model(saved.model, codings=saved.codings).eval()
+    model, adjustment = load_model(saved), saved.adjustment if saved.adjusted else None
     model.load_state_dict(read_dense(saved))
-    encoder = _Encoder(model, saved.adjustment if saved.adjusted else None).eval()
-    width: int = model.keys(torch.zeros(1, model.table_width)).shape[1] + 2 * saved.adjusted
+    content_width = saved.item_facts.width + 1 if saved.likeness and saved.item_facts else 0
+    encoder = _Encoder(
+        model, adjustment, saved.likeness, content_width + 2 * bool(adjustment and adjustment.own)
+    ).eval()
+    width: int = model.keys(torch.zeros(1, model.table_width)).shape[1] + content_width + 2 * saved.adjusted
     with (folder / TABLE).open("wb") as table, (folder / VECTORS).open("wb") as vectors:
         header = {"descr": "<f4", "fortran_order": False, "shape": (saved.items, width)}
         np.lib.format.write_array_header_1_0(vectors, header)
         for file in saved.table:
             tensors = read_table_file(saved, file)
-            rows = tensors["rows"]
-            columns = tensors.get("columns", rows[:, :0])
-            table.write((torch.cat([rows, columns], dim=1) if encoder.boosts else rows).numpy().tobytes())
-            vectors.write(torch.cat([model.keys(rows), columns], dim=1).numpy().tobytes())
+            content = read_content(saved.item_files, saved.catalog, range(file.start, file.stop))
+            rows = model.items(tensors["rows"], content)
+            alike = [content] if content is not None and saved.likeness else []
+            columns = [tensors["columns"]] if saved.adjusted else []
+            table.write(torch.cat([rows, *alike, *columns * encoder.boosts], dim=1).numpy().tobytes())
+            vectors.write(torch.cat([model.keys(rows), *alike, *columns], dim=1).numpy().tobytes())
+    model.tower = None  # the rows have it
 
     missing = {TIMES: np.zeros((1, 1), np.int64)} | {name: _missing(coding) for name, coding in saved.codings.items()}
     graph = _traced(encoder, [missing[name] for name in encoder.columns])

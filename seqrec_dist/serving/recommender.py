@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from seqrec_dist.artifacts.saved_model import SavedModel
-from seqrec_dist.artifacts.weights import load_scorer
+from seqrec_dist.artifacts.weights import load_scorer, scorer_of, with_new_items
 from seqrec_dist.core.event_columns import TYPES, Codings, as_read, types_of
 from seqrec_dist.core.id_text import id_text
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
@@ -19,10 +19,13 @@ from seqrec_dist.data.seen import Exclusion, check_excluded_types
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.ops.packing import pack
+from seqrec_dist.ranking.adjusted import AdjustedScorer
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.serving.histories import PerEvent, with_columns
+from seqrec_dist.serving.items import ServedItems
 from seqrec_dist.serving.lists import allowed_items, make_lists, popularity
+from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
 _AT_A_TIME = 4096
 
@@ -44,7 +47,7 @@ class _SimilarityScorer(Scorer):
     """Ranks items by how alike they are to another."""
 
     def keys(self, rows: torch.Tensor | slice) -> torch.Tensor:
-        return self.model.similarity_keys(self.table.fetch_own(rows))
+        return self.model.similarity_keys(self.fetch_own(rows)[0])
 
 
 class Recommender:
@@ -57,6 +60,8 @@ class Recommender:
 
     def __init__(self, saved: SavedModel, description: str) -> None:
         self.description = description
+        self._saved = saved
+        self._items = ServedItems(saved)
         self._scorer = load_scorer(saved, Group())
         self._exclusion = Exclusion(saved.origin.exclude_seen, saved.origin.exclude_types)
         self._types = saved.types
@@ -81,15 +86,18 @@ class Recommender:
         times: PerEvent | None = None,
         types: PerEvent | None = None,
         features: Mapping[str, PerEvent] | None = None,
+        where: str | None = None,
     ) -> list[Recommendations]:
         """The exact best `k` items for each history.
 
         `exclude_seen` may list event types. By default, seen items are treated as in the run's evaluation.
         `times` (in Unix seconds), `types` and each of the `features` have a list for each history, as long as that.
+        `where` is a condition on the catalog's columns.
         """
         _check_length(k)
         everyone, codings = with_columns(self._histories(histories), self._scorer.model.codings, times, types, features)
-        allowed = allowed_items(len(self.item_ids), self._listed(allow), self._listed(deny))
+        meeting = None if where is None else self._items.meeting(where)
+        allowed = allowed_items(len(self.item_ids), self._listed(allow), self._listed(deny), meeting)
         exclusion, result = self._excluding(exclude_seen, codings), []
         for start in range(0, len(everyone), _AT_A_TIME):
             some = everyone.lists(start, start + _AT_A_TIME)
@@ -98,12 +106,38 @@ class Recommender:
             result += [self._named(*row) for row in rows]
         return result
 
+    def add_items(self, items: Any) -> int:
+        """Takes in a table of items, or its path, without training. Returns how many of them are new.
+
+        Those become candidates and count in histories. Each row also replaces its item's for `where` and `titles`.
+        """
+        new, old = self._items.add(items), self._scorer
+        if new is None or not len(new.ids):
+            return 0
+        assert old.content is not None
+        table = ShardedTable(old.num_items + len(new.ids), old.table.width, old.group)
+        write_rows(table, 0, old.table.fetch_own(slice(None)))
+        columns = old.item_columns if isinstance(old, AdjustedScorer) else torch.zeros(0, 2)
+        self._scorer = scorer_of(self._saved, old.model, table, *with_new_items(old.content.rows, columns, new.vectors))
+        self._counts = np.pad(self._counts, (0, len(new.ids)))
+        self.item_ids += (ids := new.ids.to_pylist())
+        self._numbers |= {id_text(item): number for number, item in enumerate(ids, old.num_items)}
+        return len(ids)
+
+    def titles(self, items: Iterable[Any]) -> list[str | None]:
+        """The catalog's title for each item, such as those of a list, or None where it has none."""
+        return [self._items.titles.get(number) for number in self._find(items).tolist()]
+
     def similar_items(self, items: Iterable[Any], k: int = 10) -> list[Recommendations]:
         """Each item's nearest others: by Wasserstein distance for DT4SR, and else by cosine."""
         _check_length(k)
         numbers, model = self._known(items), self._scorer.model
         itself = Ragged(numbers, np.arange(len(numbers) + 1))
-        scorer = _SimilarityScorer(model, self._scorer.table) if model.has_similarity_keys else self._scorer
+        scorer = (
+            _SimilarityScorer(model, self._scorer.table, self._scorer.content)
+            if model.has_similarity_keys
+            else self._scorer
+        )
         queries = model.similarity_queries(self._rows(numbers))
         # The columns that an adjustment adds to the keys have no part in likeness.
         found, scores = top_k(scorer, F.pad(queries, (0, scorer.keys(slice(1)).shape[1] - queries.shape[1])), k, itself)
@@ -117,7 +151,7 @@ class Recommender:
             raise UserError("An empty history has no attention weights.")
         events = as_read(Ragged(numbers, np.array([0, len(numbers)])), {}, model.codings, times=False)
         layout = pack(events, model.settings.max_len)
-        weights = model.attention(self._scorer.table.fetch_own(layout.spread(numbers)), layout.packing)
+        weights = model.attention(self._scorer.fetch_own(layout.spread(numbers))[0], layout.packing)
         return {name: block[:, : len(numbers), : len(numbers)].numpy() for name, block in weights.items()}
 
     def user_uncertainty(self, histories: Iterable[Sequence[Any]]) -> NDArray[np.float32]:
@@ -133,7 +167,7 @@ class Recommender:
         return model.variances(model.similarity_queries(self._rows(self._known(items)))).mean(1).numpy()
 
     def _rows(self, numbers: Ints) -> torch.Tensor:
-        return self._scorer.table.fetch_own(torch.from_numpy(numbers))
+        return self._scorer.fetch_own(torch.from_numpy(numbers))[0]
 
     def _find(self, items: Iterable[Any]) -> Ints:
         return np.array([self._numbers.get(id_text(item), UNKNOWN_ITEM) for item in plain_ids(items)], np.int64)

@@ -15,6 +15,9 @@ class ServingSettings:
         None, "Recommend only these items: a file with an id per line or an item column, or [a,b,c].", free=True
     )
     deny: str | None = option(None, "Never recommend these items. The form is that of allow.", free=True)
+    where: str | None = option(
+        None, "Recommend only items whose row in the catalog meets a condition, as data.filter has them.", free=True
+    )
     compare: str | None = option(None, "A second run, for a comparison that pairs the two user by user.", free=True)
     trust_code: bool = option(
         False,

@@ -16,6 +16,7 @@ from seqrec_dist.core.event_columns import TYPES
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids, id_texts
 from seqrec_dist.data.dataset import Reader
+from seqrec_dist.data.loading.view import View
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
@@ -53,14 +54,17 @@ def evaluate(job: Evaluate, group: Group, link: Link) -> Assessment:
 def recommend(job: Recommend, group: Group, link: Link) -> Totals:
     files = {"run.dir": job.saved.folder / INDEX, "data.path": job.dataset.catalog.file, "out": job.beside_out}
     require_files(files, group)
-    scorer, view = load_scorer(job.saved, group), view_of(job.saved, job.dataset, {})
+    scorer = load_scorer(job.saved, group, job.new_items.vectors if job.new_items else None)
     started = told = time.monotonic()
     ids, counts = job.saved.catalog.ids(), popularity(scorer, job.saved.catalog)
-    allowed = allowed_items(
-        len(ids), *(_listed(*given, ids, link) for given in (("allow", job.allow), ("deny", job.deny)))
-    )
+    view = view_of(job.saved, job.dataset, {})
+    if job.new_items:
+        ids = pa.concat_arrays([ids, job.new_items.ids])
+        view = View.through(job.saved.catalog, job.dataset, {}, ids)
+    allow, deny = (_listed(*given, ids, link) for given in (("allow", job.allow), ("deny", job.deny)))
+    allowed = allowed_items(len(ids), allow, deny, job.meeting)
     if allowed is not None and not allowed.any():
-        raise UserError("allow and deny leave no item that the model knows.")
+        raise UserError(f"{'' if job.meeting is None else 'where, '}allow and deny leave no item that the model knows.")
 
     reader, totals = Reader(job.dataset, None, [*scorer.columns, TYPES]), Counter[str]()
     size = max(min(ROUND_USERS, _ROUND_ROWS // (min(job.k, len(ids)) * group.size)), group.size)

@@ -22,7 +22,7 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.objectives import negatives
 from seqrec_dist.objectives.micro_batch import MicroBatch
 from seqrec_dist.objectives.shared import SharedSampler
-from seqrec_dist.ops.device import has_idle_host, has_kernels, work_sizes
+from seqrec_dist.ops.device import has_idle_host, has_kernels, pinned, work_sizes
 from seqrec_dist.ops.hard_negatives import OFFSETS
 from seqrec_dist.ops.packing import Layout, Shape, pack, round_up
 from seqrec_dist.tables.routes import Route, plan_routes
@@ -37,11 +37,15 @@ _BARE = 8
 
 @dataclass(frozen=True)
 class Batch:
-    """One worker's share of a step: how its rows travel, and its forward passes. `targets` counts all workers'."""
+    """One worker's share of a step: how its rows travel, and its forward passes. `targets` counts all workers'.
+
+    without_ids: [the route's items], whether each stands by its content alone in this step.
+    """
 
     route: Route
     micro_batches: tuple[MicroBatch, ...]
     targets: int
+    without_ids: Tensor | None = None
 
 
 class Batches:
@@ -66,7 +70,11 @@ class Batches:
         self._lanes = Lanes(sequences, train.lanes, train.batch_size, settings.run.seed, group.rank, group.size)
         self.steps_per_epoch = self._lanes.steps
         shares = loss.sampling != "per_position" and not loss.whole_catalog
-        self._sampler = SharedSampler(loss, dataset.catalog, self._group) if shares else None
+        self._sampler = (
+            SharedSampler(loss, replace(dataset.catalog, size=self._manifest.logged_items), self._group)
+            if shares
+            else None
+        )
         self._few_targets = (
             dataset.manifest.train_targets or math.inf
         ) < _FEW_TARGETS * dataset.manifest.train_positions
@@ -90,7 +98,15 @@ class Batches:
                 steps = zip(range(start, min(start + _BURST, stop)), shares, strict=False)
                 items, passes, targets = zip(*(self._passes(share, step) for step, share in steps), strict=True)
                 routes, totals = plan_routes(items, self._num_items, self._group), self._group.total(*targets)
-                yield [Batch(r.pinned(device), p, t) for r, p, t in zip(routes, passes, totals, strict=True)]
+                dropped = [self._dropped_ids(some, step) for step, some in enumerate(items, start)]
+                yield list(map(Batch, [route.pinned(device) for route in routes], passes, totals, dropped))
+
+    def _dropped_ids(self, items: Ints, step: int) -> Tensor | None:
+        """An item that has no events has no row, so its content must learn to stand alone."""
+        if not (self._manifest.item_facts and self._manifest.item_facts.width):
+            return None
+        draws = randomness.below(2**20, randomness.derive_seed(self._settings.run.seed, "ids", step), items)
+        return pinned(torch.from_numpy(draws < 2**20 * self._settings.train.id_dropout), self._group.device)
 
     def _passes(self, share: SequenceBatch, step: int) -> tuple[Ints, tuple[MicroBatch, ...], int]:
         """The distinct items that this worker needs, its forward passes, and its number of targets."""
@@ -101,7 +117,7 @@ class Batches:
         if self._sampler:
             shared = self._sampler.draw(positives, seed)
         elif not settings.loss.whole_catalog:
-            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._num_items, seed)
+            drawn = negatives.per_position(share, settings.loss.negatives or 0, self._manifest.logged_items, seed)
             candidates = np.concatenate([candidates, drawn], axis=1)
         common = shared.items if shared else positives[:0]
         items, (input_rows, candidate_rows, common_rows) = distinct_places(inputs.values, candidates, common)

@@ -7,8 +7,9 @@ from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import Stopped
 from seqrec_dist.evaluation.adjusting import fit_adjustment
 from seqrec_dist.evaluation.assessment import assess, validate
+from seqrec_dist.evaluation.likeness import fit_likeness
 from seqrec_dist.evaluation.trends import adjusted, blind_to
-from seqrec_dist.models.adjustment import Adjustment
+from seqrec_dist.models.adjustment import Adjustment, Likeness
 from seqrec_dist.ranking.own_items import num_own_features
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.training.job import Job
@@ -18,6 +19,9 @@ def finish(job: Job, scorer: Scorer, step: int, link: Link) -> None:
     """Saves the model of `step`, and unless it is a refit tests it. All workers call this together."""
     group, manifest = scorer.group, job.dataset.manifest
     link.send(Note(f"Saving {'and testing ' * (job.purpose == 'run')}the model of step {step:,}"))
+    if scorer.content:
+        fitted = fit_likeness(scorer, job.view, job.settings.eval) if job.purpose == "run" else None
+        scorer = scorer.with_likeness((job.likeness or Likeness()) if fitted is None else fitted)
     adjustment, counted_until = _adjustment(job, scorer), None
     # Users' last events lie all over the log's time. What is current at its end would not help to predict those.
     if adjustment and manifest.settings["split"] != "leave_one_out":
@@ -27,7 +31,11 @@ def finish(job: Job, scorer: Scorer, step: int, link: Link) -> None:
         job.lease.confirm()
         job.folder.metrics.remove()  # an earlier model's must not pass for this one's
     copied = {ITEMS: job.dataset.catalog.file, TRAINED: job.folder.trained}
-    replace_model(job.folder.model, scorer, Fitted(job.origin(step), adjustment, counted_until), copied)
+    if files := job.dataset.item_files:
+        copied |= {name: files.folder / name for name in files.facts.files}
+    replace_model(
+        job.folder.model, scorer, Fitted(job.origin(step), adjustment, counted_until, manifest.item_facts), copied
+    )
     if job.purpose == "refit":
         return
     if group.total(link.stop_requested())[0]:

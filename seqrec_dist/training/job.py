@@ -9,7 +9,7 @@ from seqrec_dist.artifacts.saved_model import Origin, SavedModel
 from seqrec_dist.core.event_columns import Codings
 from seqrec_dist.data.dataset import Dataset, KnownTargets
 from seqrec_dist.data.loading.view import View
-from seqrec_dist.models.adjustment import Adjustment
+from seqrec_dist.models.adjustment import Adjustment, Likeness
 from seqrec_dist.training.settings import WorkerSettings
 
 Purpose = Literal["run", "trial", "refit"]
@@ -21,7 +21,7 @@ class Job:
 
     start_from: the model that gives the first weights, unless there is a checkpoint.
     known: the held-out targets that it has trained on. codings: those of the columns that the model reads.
-    adjustment: that of the model which it starts from.
+    adjustment, likeness: those of the model which it starts from.
     purpose: a search's trial ends at its last validation, a refit when its model is saved, and a run after the test.
     """
 
@@ -34,6 +34,7 @@ class Job:
     known: KnownTargets = field(default_factory=dict)
     codings: Codings = field(default_factory=dict)
     adjustment: Adjustment | None = None
+    likeness: Likeness | None = None
 
     @property
     def view(self) -> View:

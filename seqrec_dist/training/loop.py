@@ -13,6 +13,7 @@ from seqrec_dist.evaluation.evaluator import ModelRanker, rank_all
 from seqrec_dist.evaluation.metrics import Metrics
 from seqrec_dist.evaluation.rounds import Rounds
 from seqrec_dist.models.model import build_model
+from seqrec_dist.ranking.content import Content
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.report import tensorboard
 from seqrec_dist.training.batches import Batches
@@ -40,7 +41,9 @@ class Loop:
         self._last_step = settings.train.epochs * self._batches.steps_per_epoch
         self._last_step = min(self._last_step, settings.train.max_steps or self._last_step)
         # A plain copy of the dense weights: under ZeRO 3 the engine's own would hang a worker that has no users.
-        self._scorer = Scorer(build_model(settings.model, codings=job.codings).to(self._group.device), learner.table)
+        content = None if learner.content is None else Content(learner.content)
+        model = build_model(settings.model, codings=job.codings, content=content is not None)
+        self._scorer = Scorer(model.to(self._group.device), learner.table, content)
         protocols = settings.eval.protocols[:1]
         self._validation = Rounds(job.view, "valid", protocols, settings.eval, self._group, self._scorer.columns)
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)

@@ -31,6 +31,8 @@ def _least_bytes(settings: WorkerSettings, manifest: Manifest, steps_per_epoch: 
     width = towers * model.dim * (1 if model.tied else 2)
     tables = (3 if train.table_optimizer == "adam" else 1) + bool(train.average_epochs)
 
+    content = manifest.item_facts.width if manifest.item_facts else 0
+
     in_blocks = 0 if model.is_custom else model.layers * model.dim * (3 + 2 * model.feed_forward)
     weights = towers * model.dim * (in_blocks + model.max_len * model.positions)
     # The weights, and their gradients and two moments, which ZeRO shares out.
@@ -43,6 +45,7 @@ def _least_bytes(settings: WorkerSettings, manifest: Manifest, steps_per_epoch: 
     return {
         f"the table of {manifest.items:,} items: lower model.dim={model.dim}, raise cluster.workers, "
         "or set train.table_optimizer=rowwise": _FP32 * tables * shard_rows(manifest.items, group) * width,
+        "the items' content: raise cluster.workers": _FP32 * content * shard_rows(manifest.items, group),
         f"the dense weights: lower model.dim={model.dim}, model.layers={model.layers} "
         f"or model.max_len={model.max_len}": _FP32 * dense_copies * weights,
         f"a step's rows and their gradients: lower loss.negatives={loss.negatives} or "

@@ -55,6 +55,9 @@ class TrainSettings:
         "With a validation period, score a user's own latest items by how such items came back in it.",
         before=False,
     )
+    id_dropout: float = option(
+        0.1, "With a catalog, the share of a step's items that stand by their content alone.", at_least=0, below=1
+    )
     batch_size: int = option(256, "Sequences per step, over all workers.", at_least=1, by_log=True)
     windows: bool = option(
         True,

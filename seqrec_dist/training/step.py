@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -31,6 +32,7 @@ class Learner:
     """The weights of a run and the optimizers that change them.
 
     `dense` are first weights in place of random ones, and `codings` those of the events' columns that the model reads.
+    `content` is that of the shard's items, as `ItemTower` takes it.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Learner:
         group: Group,
         dense: dict[str, Tensor] | None = None,
         codings: Codings | None = None,
+        content: Tensor | None = None,
     ) -> None:
         train = settings.train
         self._settings = settings
@@ -48,7 +51,10 @@ class Learner:
         self._group = group
         self.precision = resolve_precision(settings, num_items, group.device)
 
-        model = build_model(settings.model, randomness.derive_seed(settings.run.seed, "dense"), codings)
+        model = build_model(
+            settings.model, randomness.derive_seed(settings.run.seed, "dense"), codings, content is not None
+        )
+        self.content = None if content is None else content.to(group.device)
         if dense:
             inherit_dense(model, dense)
         self._dropout = model.dropout
@@ -79,7 +85,12 @@ class Learner:
         # DeepSpeed averages the dense gradients over workers, while owners sum the rows'. So multiply by the world
         # size here and divide the rows' gradients by it below.
         weight = scale * group.size / max(batch.targets, 1)
-        losses = [self.engine.backward(weight, rows, micro.to(group.device), shard) for micro in batch.micro_batches]
+        micro_batches = [micro.to(group.device) for micro in batch.micro_batches]
+        if batch.without_ids is not None:
+            content = self.table.fetch(route, self.content)
+            content[:, -1].masked_fill_(batch.without_ids.to(group.device, non_blocking=True), 1)
+            micro_batches = [replace(micro, content=content, shard_content=self.content) for micro in micro_batches]
+        losses = [self.engine.backward(weight, rows, micro, shard) for micro in micro_batches]
         assert rows.grad is not None
         # The rows' gradients travel while the dense ones are averaged and applied.
         collected = self.table.collect(rows.grad, route, None if shard is None else shard.grad)

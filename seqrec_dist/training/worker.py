@@ -7,11 +7,12 @@ from contextlib import closing
 from seqrec_dist.artifacts.folder import has_checkpoint
 from seqrec_dist.artifacts.saved_model import INDEX
 from seqrec_dist.artifacts.shared_storage import require_files
-from seqrec_dist.artifacts.weights import read_dense
+from seqrec_dist.artifacts.weights import read_content, read_dense
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.distributed.messages import Link, Note
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.contract import check_encoder
+from seqrec_dist.tables.routes import shard_range
 from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.checkpoints.keeper import Checkpoints
@@ -50,7 +51,10 @@ def _work(job: Job, group: Group, link: Link) -> None:
     if earlier := None if has_checkpoint(job.folder.checkpoints) else job.start_from:
         require_files({"train.init_from": earlier.folder / INDEX}, group)
     dense = read_dense(earlier) if earlier else None
-    learner = Learner(job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense, job.codings)
+    content = read_content(job.dataset.item_files, job.dataset.catalog, shard_range(job.dataset.manifest.items, group))
+    learner = Learner(
+        job.settings, job.dataset.manifest.items, batches.steps_per_epoch, group, dense, job.codings, content
+    )
     link.send(Note(_describe(job, learner, group)))
     with closing(learner.engine), closing(Store(job.folder.checkpoints, group, job.lease)) as store:
         checkpoints = Checkpoints(store, learner, job.settings.checkpoint, group)

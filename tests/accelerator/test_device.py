@@ -22,7 +22,7 @@ from seqrec_dist.tables.sharded import initialise
 from seqrec_dist.training.batches import Batches
 from seqrec_dist.training.step import Learner
 from tests.accelerator.devices import Devices
-from tests.shops import shop_log
+from tests.shops import boutique, shop_log
 from tests.support import LIKE_SGD, TINY, Workers, assert_same_run, history_of, metrics_of, prepared, resolved
 
 pytestmark = pytest.mark.accelerator
@@ -124,6 +124,18 @@ def test_events_columns_and_an_adjustment_work_as_on_the_cpu(workers, on_device,
     got, expected = (metrics_of(tmp_path / name) for name in ("run", "cpu"))
     assert got["test"]["full"] == pytest.approx(expected["test"]["full"], abs=0.02)
     assert got["valid"]["full"]["mrr"] > 1.5 * history_of(tmp_path / "run")[0]["valid"]["full"]["mrr"]
+
+
+def test_a_catalog_trains_and_ranks_as_on_the_cpu(workers, on_device, tmp_path):
+    for name, frame in zip(("log", "items"), boutique(users=120), strict=True):
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    arguments = [f"data.path={tmp_path / 'log.csv'}", f"data.items={tmp_path / 'items.csv'}", *EXACT, "train.lr=0.01"]
+    workers.train(1, tmp_path / "cpu", *arguments)
+    on_device.train(1, tmp_path / "run", *arguments)
+    assert_same_run(tmp_path / "run", tmp_path / "cpu", ROUNDING)
+    got, expected = (metrics_of(tmp_path / name)["test"]["full"] for name in ("run", "cpu"))
+    assert got == pytest.approx(expected, abs=0.02)
+    assert got["hr@10"] > 0.4
 
 
 def test_a_warm_start_takes_the_earlier_rows(assert_trains_as_the_cpu, workers, small_log, tmp_path):

@@ -18,6 +18,7 @@ from seqrec_dist.core.event_columns import TYPES
 from seqrec_dist.core.ragged import Ints
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.codings import code_columns
+from seqrec_dist.data.build.item_table import add_ids, join_items
 from seqrec_dist.data.build.ordering import PERIOD
 from seqrec_dist.data.build.partition import Partition, Written, write_partition
 from seqrec_dist.data.build.selection import order_of_ties, select_events
@@ -26,10 +27,11 @@ from seqrec_dist.data.build.stored import read_stored_events, store_events
 from seqrec_dist.data.build.tally import Tally
 from seqrec_dist.data.build.targets import TargetRule
 from seqrec_dist.data.dataset import FORMAT_VERSION, MANIFEST, Dataset, Manifest
+from seqrec_dist.data.items.content import ItemFiles
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.events import Events, read_events
 from seqrec_dist.data.logs.own_split import read_own_split
-from seqrec_dist.data.logs.source import OwnSplit, Source
+from seqrec_dist.data.logs.source import Log, OwnSplit, Source, WithItems
 from seqrec_dist.data.settings import DataSettings, reading_settings
 from seqrec_dist.errors import UserError
 
@@ -52,30 +54,49 @@ RunTasks = Callable[[Callable[[Partition], Written], Iterable[Partition], Say], 
 
 @dataclass(frozen=True)
 class _Log:
-    """Events to prepare. `read` defines their view in a database, given a scratch folder. `ties` is as in data.ties."""
+    """Events to prepare. `read` defines their view in a database, given a scratch folder. `ties` is as in data.ties.
+
+    The table of `items`, or a model's `known_ids`, add to the log's items.
+    """
 
     name: str
     digest: str
     ties: str
     read: Callable[[sql.Database, Path], Events]
+    items: Log | ItemFiles | None = None
+    known_ids: pa.Array | None = None
 
 
 def prepare_log(
-    source: Source, settings: DataSettings, out: Location, run_tasks: RunTasks, say: Say, known_item: str | None = None
+    source: Source,
+    settings: DataSettings,
+    out: Location,
+    run_tasks: RunTasks,
+    say: Say,
+    known_item: str | None = None,
+    known_ids: pa.Array | None = None,
 ) -> Dataset:
-    """Writes the dataset to `out`, unless it is already there. `known_item` is as for `read_events`."""
-    own_split = isinstance(source, OwnSplit)
+    """Writes the dataset to `out`, unless it is already there. `known_item` is as for `read_events`.
+
+    `known_ids` are those of a model with new items, which a test period may then have as targets.
+    """
+    events, items = (source.log, source.items) if isinstance(source, WithItems) else (source, None)
+    own_split = isinstance(events, OwnSplit)
+    if items is None and (settings.item_key or settings.item_features):
+        raise UserError("data.item_key and data.item_features need a catalog. Give it as data.items.")
     if settings.split == "files" and not own_split:
         raise UserError("data.split=files needs data.valid_path or data.test_path.")
     if own_split and settings.split == "time":
         raise UserError("Held-out tables are a split of their own. Leave data.split=time out.")
 
     def read(db: sql.Database, scratch: Path) -> Events:
-        if isinstance(source, OwnSplit):
-            return read_own_split(db, source, settings, scratch, known_item)
-        return read_events(db, source, settings, scratch, known_item)
+        if isinstance(events, OwnSplit):
+            return read_own_split(db, events, settings, scratch, known_item)
+        return read_events(db, events, settings, scratch, known_item)
 
-    log = _Log(source.name, source.digest, source.ties if settings.ties == "auto" else settings.ties, read)
+    log = _Log(
+        source.name, source.digest, source.ties if settings.ties == "auto" else settings.ties, read, items, known_ids
+    )
     held_out = own_split and settings.split != "none"
     return _prepare(log, replace(settings, split="files") if held_out else settings, out, run_tasks, say)
 
@@ -83,7 +104,13 @@ def prepare_log(
 def prepare_unsplit(dataset: Dataset, min_events: int, out: Location, run_tasks: RunTasks, say: Say) -> Dataset:
     """Writes a dataset to `out` in which all events that `dataset` stores train, unless it is already there."""
     settings, source = DataSettings(**dataset.manifest.settings).unsplit(min_events), dataset.manifest.source
-    log = _Log(str(dataset.folder), source, "file", lambda db, scratch: read_stored_events(db, dataset, scratch))
+    log = _Log(
+        str(dataset.folder),
+        source,
+        "file",
+        lambda db, scratch: read_stored_events(db, dataset, scratch),
+        dataset.item_files,
+    )
     return _prepare(log, settings, out, run_tasks, say)
 
 
@@ -152,6 +179,9 @@ def _build(
         step = say if count > 1 else lambda text: None
         step("Numbering the items")
         num_items = number_items(db, scratch / "items.parquet")
+        joined = log.items and join_items(log.items, settings, events.columns.item, scratch / "items.parquet")
+        if joined or log.known_ids is not None:
+            num_items = joined.items if joined else len(add_ids(scratch / "items.parquet", log.known_ids))
         step(f"Splitting the users into {count} partitions")
         period = {PERIOD: f"({selection.period})::TINYINT"} if selection.period else {}
         files = split_users(db, count, place, coded.expressions | period, scratch)
@@ -178,6 +208,8 @@ def _build(
         if done * 10 // count > (done - 1) * 10 // count:
             step(f"  {done / count:.0%}")
     digest.update(_write_items(scratch / "items.parquet", tally.train_counts, build / "items.parquet"))
+    for name in joined.facts.files if joined else ():
+        digest.update(_publish(scratch / name, build / name))
     if coded.codings:
         digest.update(json.dumps({name: asdict(coding) for name, coding in coded.codings.items()}).encode())
 
@@ -200,6 +232,7 @@ def _build(
         parts=parts,
         events_file=events_file,
         own_times=events.own_times,
+        item_facts=joined.facts if joined else None,
     )
 
 
@@ -211,6 +244,11 @@ def _write_items(ids: Path, train_counts: Ints, target: Location) -> bytes:
         for batch in source.iter_batches(1 << 20):
             writer.write_batch(pa.record_batch([batch[0], train_counts[done : done + len(batch)]], schema=schema))
             done += len(batch)
+    return _publish(draft, target)
+
+
+def _publish(draft: Path, target: Location) -> bytes:
+    """Copies a file into the dataset, and returns its digest."""
     Location.parse(draft).copy_to(target)
     with draft.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from seqrec_dist.core.ragged import Ints, Ragged
 from seqrec_dist.data.catalog import UNKNOWN_ITEM, Catalog, find_ids
@@ -24,9 +25,11 @@ class View:
         return cls(dataset, dataset.catalog, known or {})
 
     @classmethod
-    def through(cls, catalog: Catalog, dataset: Dataset, known: KnownTargets) -> Self:
+    def through(cls, catalog: Catalog, dataset: Dataset, known: KnownTargets, ids: pa.Array | None = None) -> Self:
+        """`ids` are the catalog's, if further ones follow those."""
+        ids = catalog.ids() if ids is None else ids
         # The last entry is where UNKNOWN_ITEM points.
-        return cls(dataset, catalog, known, np.append(find_ids(dataset.catalog.ids(), catalog.ids()), UNKNOWN_ITEM))
+        return cls(dataset, catalog, known, np.append(find_ids(dataset.catalog.ids(), ids), UNKNOWN_ITEM))
 
     def renumber(self, items: Ragged) -> Ragged:
         """The same lists in the model's item numbers. Items that it lacks become UNKNOWN_ITEM."""

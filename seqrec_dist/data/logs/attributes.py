@@ -28,7 +28,7 @@ class Attributes:
         """SQL for each of the `columns`: its text, or null for none."""
         kinds, fields = sql.kinds_of(db, rows), {}
         for name, column in self.columns.items():
-            if not holds_single_values(kinds[column]):
+            if not sql.holds_single_values(kinds[column]):
                 raise UserError(f"Column {column} holds lists or records, and an event takes one value from it.")
             text = f"trim({sql.name(column)}::VARCHAR)"
             fields[name] = f"if({text} = '' OR {sql.is_null_word(text)}, NULL, {text})"
@@ -54,10 +54,6 @@ def find_attributes(log: str, names: Sequence[str], taken: Collection[str], sett
         column("event_features", given.removesuffix(CATEGORY)) for given in settings.event_features
     )
     return Attributes(event, settings.weight and column("weight", settings.weight), tuple(features))
-
-
-def holds_single_values(kind: str) -> bool:
-    return not (sql.is_list(kind) or kind.startswith(("MAP", "JSON", "STRUCT")))
 
 
 def as_category(text: str) -> str:

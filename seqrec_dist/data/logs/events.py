@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqrec_dist.data.logs import sql, times
-from seqrec_dist.data.logs.attributes import Attributes, find_attributes, holds_single_values
+from seqrec_dist.data.logs.attributes import Attributes, find_attributes
 from seqrec_dist.data.logs.columns import Columns, candidates, the_column, usual
 from seqrec_dist.data.logs.filters import Filter
 from seqrec_dist.data.logs.forms import Rows, in_any_quoting
@@ -102,7 +102,7 @@ def _copy_rows(
     ordering, own_times = _define_log(db, source, user, item, filtered | set(attributes.columns.values()), settings)
     kinds = sql.kinds_of(db, "log")
     if (found := attributes.event) and not settings.event:
-        usable = holds_single_values(kinds[found]) and found not in (*rows.unusable, *ordering)
+        usable = sql.holds_single_values(kinds[found]) and found not in (*rows.unusable, *ordering)
         attributes = attributes if usable else replace(attributes, event=None)
     rows.require([user, item, *ordering, *filtered, *attributes.columns.values()])
 

@@ -1,4 +1,4 @@
-"""Turns `data.filter` into SQL. A grammar that knows only comparisons parses it, and each value is quoted anew."""
+"""Turns `data.filter` or `where` into SQL. A grammar of comparisons parses it, and each value is quoted anew."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,10 +62,11 @@ class _Test:
 
 
 class Filter:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, key: str = "data.filter") -> None:
         from lark import UnexpectedInput
 
-        self._said = f"data.filter={text:.200}"
+        self._key = key
+        self._said = f"{key}={text:.200}"
         try:
             self._tree = _parser().parse(text)
         except UnexpectedInput as error:
@@ -82,7 +83,9 @@ class Filter:
 
     def condition(self, db: sql.Database, rows: str, kinds: Mapping[str, str], settings: DataSettings) -> str:
         """SQL for the condition on `rows`, whose columns have these `kinds`."""
-        columns = {name: _Column(db, rows, name, kinds[name], settings) for name in self.columns(list(kinds))}
+        columns = {
+            name: _Column(db, rows, name, kinds[name], settings, self._key) for name in self.columns(list(kinds))
+        }
 
         def of(tree: "Tree[Any]") -> str:
             if tree.data == "negation":
@@ -129,7 +132,8 @@ class Filter:
 class _Column:
     """A column that is compared as what the value is: a number, a date, true or false, or text."""
 
-    def __init__(self, db: sql.Database, rows: str, name: str, kind: str, settings: DataSettings) -> None:
+    def __init__(self, db: sql.Database, rows: str, name: str, kind: str, settings: DataSettings, key: str) -> None:
+        self._key = key
         self._db = db
         self._rows = rows
         self._name = name
@@ -143,8 +147,11 @@ class _Column:
         if operator == "IS NULL":
             words = "false" if self._settings.keep_null_words else sql.is_null_word(self._text)
             return f"{self._value} IS NULL OR {self._text} = '' OR {words}"
+        if sql.is_list(self._kind) and operator in ("=", "IN") and self._key == "where":
+            listed = ", ".join(sql.text(_unquoted(value)) for value in values)
+            return f"list_has_any({self._value}::VARCHAR[], [{listed}])"
         if sql.is_list(self._kind):
-            raise UserError(f"data.filter compares {self._name}, which holds lists that are not the items'.")
+            raise UserError(f"{self._key} compares {self._name}, which holds lists that are not the items'.")
         if operator.startswith("IS "):
             return f"try_cast({self._text} AS BOOLEAN) {operator}"
         if operator.endswith("LIKE"):
@@ -164,19 +171,19 @@ class _Column:
         if value.lower() in ("true", "false") and (bare or not is_text):
             return f"try_cast({self._text} AS BOOLEAN)", value
         if bare and value.lower() == "null":
-            raise UserError(f"In data.filter, write {self._name} is null, or {self._name} is not null.")
+            raise UserError(f"In {self._key}, write {self._name} is null, or {self._name} is not null.")
         with suppress(ValueError):
             moment = dates.microseconds(value) * 1000
             if self._dates:
                 return self._dates, str(moment)
         if sql.is_date(self._kind) or (ordered and (self._dates or not is_text)):
             wanted = "date such as 2024-06-01" if self._dates else "number"
-            raise UserError(f"data.filter compares {self._name} with {value}. Give a {wanted}.")
+            raise UserError(f"{self._key} compares {self._name} with {value}. Give a {wanted}.")
         return self._text, sql.text(value)
 
     def _number(self, ordered: bool) -> str:
         """Text as numbers. What is no number differs from every number, and cannot be ordered among them."""
-        complaint = sql.text(f"data.filter compares {self._name} with a number, but it has the value ")
+        complaint = sql.text(f"{self._key} compares {self._name} with a number, but it has the value ")
         other = sql.refusal(complaint, f"left({self._value}, 80)", "'.'") if ordered else "-" + "9" * 29
         number = f"try_cast({self._value} AS DECIMAL(38, 9))"
         return f"coalesce({number}, if(NOT {sql.is_null_word(self._value)}, {other}, NULL))"

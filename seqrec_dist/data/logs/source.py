@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from seqrec_dist.core.storage import Location
 from seqrec_dist.data.logs import benchmarks
 from seqrec_dist.data.logs.table_formats import DELTA_LOG, find_delta_table, write_live_rows
-from seqrec_dist.data.settings import DataSettings, SplitTables
+from seqrec_dist.data.settings import DataSettings, Tables
 from seqrec_dist.data.synthetic import synthetic_log
 from seqrec_dist.errors import UserError
 
@@ -134,20 +134,46 @@ class OwnSplit:
         return hashlib.sha256(str([(period, log.digest) for period, log in self.periods.items()]).encode()).hexdigest()
 
 
-Source = Log | OwnSplit
+@dataclass(frozen=True)
+class WithItems:
+    """A log, and the table of its items."""
+
+    log: Log | OwnSplit
+    items: Log
+
+    @property
+    def name(self) -> str:
+        return self.log.name
+
+    @property
+    def ties(self) -> str:
+        return self.log.ties
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.log.digest} {self.items.digest}".encode()).hexdigest()
 
 
-def find_split_source(settings: DataSettings, frames: Any, say: Callable[[str], None]) -> Source:
-    """The log with any held-out parts that the user gave. `frames` is a table, or `SplitTables`, or None."""
-    tables = frames if isinstance(frames, SplitTables) else SplitTables(frames)
+Source = Log | OwnSplit | WithItems
+
+
+def find_sources(settings: DataSettings, frames: Any, say: Callable[[str], None]) -> Source:
+    """The log, with any held-out parts and table of items. `frames` is a table, or `Tables`, or None."""
+    tables = Tables.of(frames)
     periods = {0: find_source(settings.path, tables.log, say)}
     for period, key, table in ((1, "valid_path", tables.valid), (2, "test_path", tables.test)):
-        if (path := getattr(settings, key)) is not None or table is not None:
-            try:
-                periods[period] = find_source(path, table, say)
-            except UserError as error:
-                raise UserError(str(error).replace("data.path", f"data.{key}")) from error
-    return OwnSplit(periods) if len(periods) > 1 else periods[0]
+        if found := find_further(key, getattr(settings, key), table, say):
+            periods[period] = found
+    log = OwnSplit(periods) if len(periods) > 1 else periods[0]
+    return WithItems(log, items) if (items := find_further("items", settings.items, tables.items, say)) else log
+
+
+def find_further(key: str, path: str | None, frame: Any, say: Callable[[str], None]) -> Log | None:
+    """What the setting `data.KEY` names, if anything."""
+    try:
+        return None if path is None and frame is None else find_source(path, frame, say)
+    except UserError as error:
+        raise UserError(str(error).replace("data.path", f"data.{key}")) from error
 
 
 def find_source(path: str | None, frame: Any, say: Callable[[str], None]) -> Log:

@@ -120,6 +120,10 @@ def is_list(kind: str) -> bool:
     return kind.endswith("]")
 
 
+def holds_single_values(kind: str) -> bool:
+    return not (is_list(kind) or kind.startswith(("MAP", "JSON", "STRUCT")))
+
+
 def is_whole_number(kind: str) -> bool:
     return kind.endswith(("INT", "INTEGER"))
 
