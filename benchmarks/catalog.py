@@ -96,7 +96,7 @@ def scale(runs: Path) -> None:
         ]
         step = epoch(dataset.folder, *steps, epochs=1)["seconds"] / 100
         run = quietly(
-            seqrec_dist.fit, dataset.folder, *steps, max_steps=1, max_users=10, refit=False, dir=runs / str(size)
+            seqrec_dist.fit, str(dataset.folder), *steps, max_steps=1, max_users=10, refit=False, dir=runs / str(size)
         )
         _, adding = timed(seqrec_dist.load(run).add_items, catalog[size:])
         print(

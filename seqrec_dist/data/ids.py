@@ -8,6 +8,8 @@ from seqrec_dist.errors import UserError
 
 # From here on a float of so many bits stands for several whole numbers.
 INEXACT_FROM = {32: 2**24, 64: 2**53}
+# A number as text.
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 # What programs write for a missing value, in lower case.
 NULL_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n")
 

@@ -26,10 +26,14 @@ class Adjustment:
 
 @dataclass(frozen=True)
 class Likeness:
-    """The `weight` of an item's likeness in content to the history's, and what is added for a `new_item`."""
+    """The `weight` of an item's likeness in content to the history's.
+
+    An item without training events has the `new_weight` in its place, and `new_offset` on top.
+    """
 
     weight: float = 0.0
-    new_item: float = 0.0
+    new_weight: float = 0.0
+    new_offset: float = 0.0
 
     def __bool__(self) -> bool:
-        return bool(self.weight or self.new_item)
+        return bool(self.weight or self.new_weight or self.new_offset)

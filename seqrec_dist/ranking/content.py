@@ -27,6 +27,13 @@ def content_rows(vectors: NDArray[np.float16], train_counts: Ints) -> Tensor:
     return torch.from_numpy(np.concatenate([vectors, train_counts[:, None] == 0], axis=1, dtype=np.float32))
 
 
-def likeness_columns(faded: Tensor, likeness: Likeness) -> Tensor:
-    """A query's columns for `Content.rows`, given the sum of its history's rows, each times `FADING ** age`."""
-    return F.pad(faded[:, :-1] * likeness.weight, (0, 1), value=likeness.new_item)
+def query_columns(faded: Tensor) -> Tensor:
+    """A query's columns, given the sum of its history's `Content.rows`, each times `FADING ** age`."""
+    return F.pad(faded[:, :-1], (0, 1), value=1)
+
+
+def key_columns(rows: Tensor, likeness: Likeness) -> Tensor:
+    """A key's columns, given its item's `Content.rows`."""
+    is_new = rows[..., -1:]
+    weights = likeness.weight + is_new * (likeness.new_weight - likeness.weight)
+    return torch.cat([rows[..., :-1] * weights, is_new * likeness.new_offset], dim=-1)

@@ -14,7 +14,7 @@ from seqrec_dist.models.adjustment import Likeness
 from seqrec_dist.models.model import Model
 from seqrec_dist.ops.device import work_sizes
 from seqrec_dist.ops.packing import pack
-from seqrec_dist.ranking.content import FADING, Content, likeness_columns
+from seqrec_dist.ranking.content import FADING, Content, key_columns, query_columns
 from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.tables.sharded import ShardedTable
 
@@ -91,7 +91,7 @@ class Scorer:
         fading = FADING ** (recent.lengths[recent.owners] - 1 - recent.places).astype(np.float32)
         index, starts, weights = (torch.from_numpy(each).to(device) for each in (inputs, recent.offsets[:-1], fading))
         faded = F.embedding_bag(index, content, starts, mode="sum", per_sample_weights=weights)
-        return torch.cat([joined, likeness_columns(faded, self.content.likeness)], dim=1)
+        return torch.cat([joined, query_columns(faded)], dim=1)
 
     def fetch(self, route: Route) -> tuple[Tensor, Tensor | None]:
         """The route's items as the model takes them, and any content of theirs. All workers call this together."""
@@ -106,12 +106,9 @@ class Scorer:
 
     def keys_of(self, rows: Tensor, content: Tensor | None) -> Tensor:
         """The keys, before any adjustment, of items that were fetched."""
-        keys = self.model.keys(rows)
-        return (
-            torch.cat([keys, content], dim=1)
-            if content is not None and self.content and self.content.likeness
-            else keys
-        )
+        if content is None or not (self.content and self.content.likeness):
+            return self.model.keys(rows)
+        return torch.cat([self.model.keys(rows), key_columns(content, self.content.likeness)], dim=1)
 
     def keys(self, rows: Tensor | slice) -> Tensor:
         """The keys of these rows, which count from the start of this worker's shard: [rows, width]."""

@@ -8,7 +8,7 @@ from seqrec_dist.core.storage import Location
 from seqrec_dist.data.build.builder import copy_dataset, prepare_log, prepare_unsplit
 from seqrec_dist.data.dataset import Dataset, is_prepared
 from seqrec_dist.data.logs.benchmarks import BENCHMARKS
-from seqrec_dist.data.logs.source import Source, find_source, find_sources
+from seqrec_dist.data.logs.source import Source, find_further, find_source, find_sources
 from seqrec_dist.data.settings import DataSettings, Tables, reading_settings
 from seqrec_dist.errors import UserError
 from seqrec_dist.launch.partitions import run_tasks
@@ -27,8 +27,9 @@ def find_data(settings: DataSettings, table: Any, say: Callable[[str], None]) ->
         raise UserError(f"The prepared dataset lacks {missing[0]}. Prepare it again.")
     if (settings.valid_path or settings.test_path) and dataset.manifest.settings["split"] != "files":
         raise UserError(f"{settings.path} is prepared already. For your own split, give a raw log as data.path.")
-    if settings.items and not dataset.manifest.item_facts:
-        raise UserError(f"{settings.path} is prepared already. For data.items, give a raw log as data.path.")
+    items, facts = find_further("items", settings.items, None, say), dataset.manifest.item_facts
+    if items and not (facts and facts.digest == items.digest):
+        raise UserError(f"{settings.path} is prepared already. For this data.items, give a raw log as data.path.")
     defaults = reading_settings(DataSettings())
     for name, value in reading_settings(settings).items():
         if value not in (defaults[name], stored := dataset.manifest.settings[name]):

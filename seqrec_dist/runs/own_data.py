@@ -29,7 +29,8 @@ def resumed_data(earlier: EarlierRun, given: Given, settings: DataSettings, say:
 def refuse_other_data(earlier: EarlierRun, data: Data) -> None:
     if earlier.identity.source != log_digest(data):
         raise UserError(
-            f"The log at data.path has other content than the one that {earlier.folder.root} was trained on. "
+            f"The log at data.path{' or its catalog' * bool(earlier.settings.data.items)} has other content than the "
+            f"one that {earlier.folder.root} was trained on. "
             "Choose another run.dir, or leave data.path out to resume the run on its own data."
         )
     if isinstance(data, Dataset) and earlier.identity.dataset != data.manifest.fingerprint:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,12 @@ from seqrec_dist.data.catalog import UNKNOWN_ITEM, find_ids, ids_like
 from seqrec_dist.data.items.content import ItemFacts
 from seqrec_dist.data.items.encoding import ContentEncoder
 from seqrec_dist.data.items.kinds import title_column
-from seqrec_dist.data.items.reading import read_items
-from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.columns import named
-from seqrec_dist.data.logs.filters import Filter
-from seqrec_dist.data.logs.source import Log, find_further
 from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
+
+if TYPE_CHECKING:
+    from seqrec_dist.data.logs.source import Log
 
 _KEPT_CONDITIONS = 32
 
@@ -51,6 +50,10 @@ class ItemTable:
 
     def meeting(self, where: str) -> NDArray[np.int64]:
         """The items whose rows meet a condition."""
+        # Imported here, so that a model without a catalog loads without DuckDB.
+        from seqrec_dist.data.logs import sql
+        from seqrec_dist.data.logs.filters import Filter
+
         condition = Filter(where, "where")
         with TemporaryDirectory(prefix="seqrec-") as folder, sql.connect(Path(folder)) as db, sql.reading("the items"):
             db.register("items", self.rows.select(sorted(condition.columns(self.rows.column_names))))
@@ -59,7 +62,7 @@ class ItemTable:
         return self.items[flags.to_numpy()]
 
 
-def items_for(saved: SavedModel, newer: Log | None) -> tuple[ItemTable, NewItems | None]:
+def items_for(saved: SavedModel, newer: "Log | None") -> tuple[ItemTable, NewItems | None]:
     """The `newer` table if there is one, and else the model's own."""
     files = saved.item_files
     if newer:
@@ -74,9 +77,11 @@ def items_for(saved: SavedModel, newer: Log | None) -> tuple[ItemTable, NewItems
 
 
 def newer_items(
-    source: Log, ids: pa.Array, facts: ItemFacts | None, encoder: ContentEncoder | None
+    source: "Log", ids: pa.Array, facts: ItemFacts | None, encoder: ContentEncoder | None
 ) -> tuple[ItemTable, NewItems | None]:
     """A table for a model with these `ids`. If the model has an `encoder`, the table's other items join them."""
+    from seqrec_dist.data.items.reading import read_items
+
     rows, _, own = read_items(source, ids, facts.key if facts else None, None, may_be_new=encoder is not None)
     items = find_ids(own, ids).astype(np.int64)
     if encoder is None:
@@ -101,14 +106,16 @@ class ServedItems:
     The model's files are read at once, since its run may replace them.
     """
 
-    def __init__(self, saved: SavedModel) -> None:
+    def __init__(self, saved: SavedModel, ids: pa.Array) -> None:
         files, self._facts = saved.item_files, saved.item_facts
-        self._ids = saved.catalog.ids()
+        self._ids = ids
         self._encoder = files.encoder() if files and saved.reads_content else None
         self._tables = [items_for(saved, None)[0]] if files else []
         self.meeting = lru_cache(_KEPT_CONDITIONS)(self._meeting)
 
     def add(self, items: Any) -> NewItems | None:
+        from seqrec_dist.data.logs.source import find_further
+
         path, frame = (os.fspath(items), None) if isinstance(items, str | os.PathLike) else (None, items)
         source = find_further("items", path, frame, print)
         if source is None:

@@ -23,7 +23,7 @@ from seqrec_dist.models.model import Model
 from seqrec_dist.ops.packing import Bucket, Packing
 from seqrec_dist.ops.padding import Padding
 from seqrec_dist.ranking.adjusted import with_weights
-from seqrec_dist.ranking.content import FADING, likeness_columns
+from seqrec_dist.ranking.content import FADING, key_columns, query_columns
 from seqrec_dist.ranking.own_items import OWN_EVENTS, own_features
 
 ENCODER, TABLE, VECTORS = "encoder.onnx", "encoder.data", "item_vectors.npy"
@@ -69,7 +69,7 @@ class _Encoder(nn.Module):
         if self.likeness:
             fading = (torch.tensor([FADING**age for age in reversed(range(length))]) * (items >= 0)).unsqueeze(1)
             faded = (fading @ rows[:, :, self.model.table_width : -2 if self.boosts else None]).squeeze(1)
-            queries = torch.cat([queries, likeness_columns(faded, self.likeness)], dim=1)
+            queries = torch.cat([queries, query_columns(faded)], dim=1)
         if not self.adjustment:
             return queries
         if not self.boosts:
@@ -83,7 +83,7 @@ class _Encoder(nn.Module):
         items, rows, times = items[:, last:], rows[:, last:], events[TIMES][:, last:]
         width = self.model.table_width
         keys = self.model.keys(rows[:, :, :width].flatten(0, 1)).unflatten(0, (-1, -last))
-        keys = torch.cat([keys, rows[:, :, width:-2]], dim=2) if self.likeness else keys
+        keys = torch.cat([keys, key_columns(rows[:, :, width:-2], self.likeness)], dim=2) if self.likeness else keys
         scored = torch.cat([keys @ queries.unsqueeze(2), rows[:, :, -2:]], dim=2)
         types = events[TYPES][:, last:] if TYPES in events else 0 * items
         features = own_features(items, types, times, scored, len(types_of(self.model.codings)))
@@ -117,6 +117,7 @@ def write_export(saved: SavedModel, folder: Path) -> dict[str, Any]:
             alike = [content] if content is not None and saved.likeness else []
             columns = [tensors["columns"]] if saved.adjusted else []
             table.write(torch.cat([rows, *alike, *columns * encoder.boosts], dim=1).numpy().tobytes())
+            alike = [key_columns(content, saved.likeness)] if content is not None and saved.likeness else []
             vectors.write(torch.cat([model.keys(rows), *alike, *columns], dim=1).numpy().tobytes())
     model.tower = None  # the rows have it
 

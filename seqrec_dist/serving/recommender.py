@@ -61,11 +61,11 @@ class Recommender:
     def __init__(self, saved: SavedModel, description: str) -> None:
         self.description = description
         self._saved = saved
-        self._items = ServedItems(saved)
+        self._items = ServedItems(saved, ids := saved.catalog.ids())
         self._scorer = load_scorer(saved, Group())
         self._exclusion = Exclusion(saved.origin.exclude_seen, saved.origin.exclude_types)
         self._types = saved.types
-        self.item_ids: list[Any] = saved.catalog.ids().to_pylist()
+        self.item_ids: list[Any] = ids.to_pylist()
         self._counts = popularity(self._scorer, saved.catalog)
         texts = list(map(id_text, self.item_ids))
         self._numbers = {text: number for number, text in enumerate(texts)}

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from seqrec_dist.core import randomness
 from seqrec_dist.core.id_text import WITH_DECIMALS
 from seqrec_dist.core.ragged import Ints
+from seqrec_dist.data.ids import NUMBER
 from seqrec_dist.data.items.kinds import Kind, as_text, is_list
 from seqrec_dist.data.logs.columns import plain_name
-from seqrec_dist.data.logs.times import NUMBER
 from seqrec_dist.errors import UserError
 
 Hashes = NDArray[np.uint64]

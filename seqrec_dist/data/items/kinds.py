@@ -7,9 +7,8 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrec_dist.data.ids import NULL_WORDS
+from seqrec_dist.data.ids import NULL_WORDS, NUMBER
 from seqrec_dist.data.logs.columns import leaf, named, plain_name
-from seqrec_dist.data.logs.times import NUMBER
 from seqrec_dist.data.settings import CATEGORY
 from seqrec_dist.errors import UserError
 

@@ -71,11 +71,12 @@ def _id_column(
     counts = {column: matches(column) for column in dict.fromkeys([*preferred, *names])}
     # Row numbers, counts and prices match small ids by chance. So a column that is named like an id goes first.
     for among in (preferred[:1] if likely and named(likely, names) else [], preferred, names):
-        if among and 2 * counts[best := max(among, key=counts.__getitem__)] > max(counts.values()):
+        least = len(sample) / 5 if among is names and key is None else 0
+        if among and counts[best := max(among, key=counts.__getitem__)] > max(max(counts.values()) / 2, least):
             return best
     raise UserError(
         f"No column of {name} has the item ids of the log or model, such as {known[0]}. "
-        f"Its columns are: {', '.join(kinds)}. Check data.item and data.items."
+        f"Its columns are: {', '.join(kinds)}. Check data.item, or name it with data.item_key."
     )
 
 

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from seqrec_dist.core import dates
+from seqrec_dist.data.ids import NUMBER
 from seqrec_dist.data.logs import sql, times
 from seqrec_dist.data.logs.columns import named
 from seqrec_dist.data.settings import DataSettings
@@ -40,7 +41,7 @@ _GRAMMAR = r"""
     %ignore /\s+/
 """
 MOST_NESTED = 50
-_NUMBER = re.compile(times.NUMBER)
+_NUMBER = re.compile(NUMBER)
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 

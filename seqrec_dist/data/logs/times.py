@@ -6,12 +6,11 @@ from decimal import Decimal
 from typing import Literal
 
 from seqrec_dist.core import dates
-from seqrec_dist.data.ids import INEXACT_FROM
+from seqrec_dist.data.ids import INEXACT_FROM, NUMBER
 from seqrec_dist.data.logs import sql
 from seqrec_dist.data.logs.spellings import parsed, spelled_dates, time_of_day
 from seqrec_dist.errors import UserError
 
-NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
 # Exports write dates outside these years, such as 0001-01-01, 1900-01-01 and 9999-12-31, in place of none.
 _EARLIEST, _LATEST = (dates.microseconds(day) * 1000 for day in ("1900-01-02", "2200-01-01"))
 # The Unix seconds from 1985 to 2128. Times in two units lie in two such bands, a factor of 1000 apart.

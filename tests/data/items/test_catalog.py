@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqrec_dist.data.items.encoding import ContentEncoder
+from seqrec_dist.data.settings import DataSettings
 from seqrec_dist.errors import UserError
 from seqrec_dist.prepare import prepare
+from seqrec_dist.runs.data import find_data
 from tests.support import item_ids
 
 LOG = pd.DataFrame({"user": [1, 1, 1, 2, 2, 2], "item": [1, 2, 3, 3, 4, 9]})
@@ -120,3 +122,13 @@ def test_given_vectors_keep_their_angles(tmp_path, spell):
 def test_a_named_number_makes_items_of_one_range_alike():
     found = likeness({"price": [*range(99), None]}, {"price": "number"})
     np.testing.assert_allclose(found[0, [1, 50, 99]], [1, 0, 0], atol=0.2)
+
+
+def test_a_prepared_dataset_takes_no_other_catalog_than_its_own(tmp_path):
+    ITEMS.to_csv(file := tmp_path / "items.csv", index=False)
+    dataset = prepare(LOG, f"data.items={file}", out=tmp_path / "data")
+    settings = DataSettings(path=str(tmp_path / "data"), items=str(file))
+    assert find_data(settings, None, print) == dataset
+    ITEMS[1:].to_csv(file, index=False)
+    with pytest.raises(UserError, match=r"For this data\.items, give a raw log"):
+        find_data(settings, None, print)
