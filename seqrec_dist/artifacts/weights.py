@@ -22,8 +22,9 @@ from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.models.adjustment import Adjustment, Likeness
 from seqrec_dist.models.model import Model, build_model
+from seqrec_dist.ops.rows import appended
 from seqrec_dist.ranking.adjusted import AdjustedScorer, columns_of_new_items
-from seqrec_dist.ranking.content import Content, content_rows
+from seqrec_dist.ranking.content import Content, content_rows, new_content_rows
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
@@ -156,18 +157,9 @@ def load_scorer(saved: SavedModel, group: Group, new_content: NDArray[np.float16
     content = read_content(saved.item_files, saved.catalog, range(saved.items)[owned.start : owned.stop])
     if content is not None and new_content is not None:
         added = new_content[max(owned.start - saved.items, 0) : max(owned.stop - saved.items, 0)]
-        content, columns = with_new_items(content, columns, added)
-    return scorer_of(saved, model, table, content, columns)
-
-
-def with_new_items(content: Tensor, columns: Tensor, vectors: NDArray[np.float16]) -> tuple[Tensor, Tensor]:
-    """A shard's content and columns, followed by those of new items with these `vectors`."""
-    added = content_rows(vectors, np.zeros(len(vectors), np.int64))
-    return torch.cat([content, added]), torch.cat([columns, columns_of_new_items(len(vectors))])
-
-
-def scorer_of(saved: SavedModel, model: Model, table: ShardedTable, content: Tensor | None, columns: Tensor) -> Scorer:
-    shard = None if content is None else Content(content.to(table.group.device), saved.likeness or Likeness())
+        content = appended(content, new_content_rows(added))
+        columns = torch.cat([columns, columns_of_new_items(len(added))])
+    shard = None if content is None else Content(content.to(group.device), saved.likeness or Likeness())
     scorer = Scorer(model, table, shard)
     return (
         AdjustedScorer(scorer, saved.adjustment, columns) if saved.adjusted and saved.adjustment else scorer

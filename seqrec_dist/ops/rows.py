@@ -1,5 +1,6 @@
 """Making, reading and writing the rows of a large table. Each docstring names the plain twin."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,8 +26,21 @@ class Follower:
 def zero_table(rows: int, width: int, device: torch.device) -> Tensor:
     """`torch.zeros`. NumPy asks Linux for huge pages, which makes reading scattered rows much cheaper."""
     if device.type == "cpu":
-        return torch.from_numpy(np.empty((rows, width), np.float32)).zero_()
+        # The room for `appended` takes no memory until it is written.
+        return torch.from_numpy(np.empty((rows + rows // 8, width), np.float32))[:rows].zero_()
     return torch.zeros(rows, width, device=device)
+
+
+def appended(table: Tensor, rows: Tensor) -> Tensor:
+    """`torch.cat([table, rows])`, without a copy of a `zero_table` that still has room."""
+    shape = (len(table) + len(rows), table.shape[1])
+    if table.untyped_storage().nbytes() >= math.prod(shape) * table.element_size():
+        longer = table.as_strided(shape, table.stride())
+    else:
+        longer = zero_table(*shape, table.device)
+        longer[: len(table)] = table
+    longer[len(table) :] = rows
+    return longer
 
 
 @contextmanager

@@ -36,6 +36,10 @@ class AdjustedScorer(Scorer):
     def queries(self, histories: Ragged, codings: Codings) -> Tensor:
         return with_weights(super().queries(histories, codings), self.adjustment)
 
+    def add_items(self, content: Tensor) -> None:
+        self.item_columns = torch.cat([self.item_columns, columns_of_new_items(len(content))])
+        super().add_items(content)
+
     def compute_keys(self, rows: Tensor | slice) -> Tensor:
         return torch.cat([super().compute_keys(rows), self.item_columns[rows]], dim=1)
 

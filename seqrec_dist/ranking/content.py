@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqrec_dist.core.ragged import Ints
+from seqrec_dist.distributed.group import CPU
 from seqrec_dist.models.adjustment import Likeness
+from seqrec_dist.ops.rows import zero_table
 
 # An event's content counts this much less than that of the next one.
 FADING = 0.6
@@ -24,7 +26,14 @@ class Content:
 
 
 def content_rows(vectors: NDArray[np.float16], train_counts: Ints) -> Tensor:
-    return torch.from_numpy(np.concatenate([vectors, train_counts[:, None] == 0], axis=1, dtype=np.float32))
+    rows = zero_table(len(vectors), vectors.shape[1] + 1, CPU)
+    rows[:, :-1] = torch.from_numpy(np.require(vectors, requirements="W"))
+    rows[:, -1] = torch.from_numpy(train_counts == 0)
+    return rows
+
+
+def new_content_rows(vectors: NDArray[np.float16]) -> Tensor:
+    return content_rows(vectors, np.zeros(len(vectors), np.int64))
 
 
 def query_columns(faded: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from seqrec_dist.models.adjustment import Likeness
 from seqrec_dist.models.model import Model
 from seqrec_dist.ops.device import work_sizes
 from seqrec_dist.ops.packing import pack
+from seqrec_dist.ops.rows import appended
 from seqrec_dist.ranking.content import FADING, Content, key_columns, query_columns
 from seqrec_dist.tables.routes import Route, plan_routes
 from seqrec_dist.tables.sharded import ShardedTable
@@ -48,6 +49,14 @@ class Scorer:
                 )
                 self._kept = torch.cat([self.compute_keys(rows) for rows in blocks])
         return self
+
+    def add_items(self, content: Tensor) -> None:
+        """Takes in items without events, by their `Content.rows`. This worker must be the only one."""
+        assert self.content is not None
+        self.table.add_rows(len(content))
+        self.content = replace(self.content, rows=appended(self.content.rows, content))
+        added, self.num_items, self.owned = slice(self.num_items, None), self.table.num_items, self.table.owned
+        self._kept = None if self._kept is None else appended(self._kept, self.compute_keys(added))
 
     def plain(self) -> "Scorer":
         """The model's own scores, without any adjustment."""

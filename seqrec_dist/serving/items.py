@@ -123,7 +123,14 @@ class ServedItems:
         table, new = newer_items(source, self._ids, self._facts, self._encoder)
         self._ids = pa.concat_arrays([self._ids, new.ids]) if new else self._ids
         kept = ((old, ~np.isin(old.items, table.items)) for old in self._tables)
-        self._tables = [*(ItemTable(old.rows.filter(rows), old.items[rows]) for old, rows in kept if rows.any()), table]
+        self._tables = [
+            *(
+                old if rows.all() else ItemTable(old.rows.filter(rows), old.items[rows])
+                for old, rows in kept
+                if rows.any()
+            ),
+            table,
+        ]
         self.meeting.cache_clear()
         vars(self).pop("titles", None)
         return new

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from seqrec_dist.artifacts.saved_model import SavedModel
-from seqrec_dist.artifacts.weights import load_scorer, scorer_of, with_new_items
+from seqrec_dist.artifacts.weights import load_scorer
 from seqrec_dist.core.event_columns import TYPES, Codings, as_read, types_of
 from seqrec_dist.core.id_text import id_text
 from seqrec_dist.core.ragged import Ints, Ragged, offsets_of
@@ -19,13 +19,12 @@ from seqrec_dist.data.seen import Exclusion, check_excluded_types
 from seqrec_dist.distributed.group import Group
 from seqrec_dist.errors import UserError
 from seqrec_dist.ops.packing import pack
-from seqrec_dist.ranking.adjusted import AdjustedScorer
+from seqrec_dist.ranking.content import new_content_rows
 from seqrec_dist.ranking.scorer import Scorer
 from seqrec_dist.ranking.top_k import top_k
 from seqrec_dist.serving.histories import PerEvent, with_columns
 from seqrec_dist.serving.items import ServedItems
 from seqrec_dist.serving.lists import allowed_items, make_lists, popularity
-from seqrec_dist.tables.sharded import ShardedTable, write_rows
 
 _AT_A_TIME = 4096
 
@@ -60,7 +59,6 @@ class Recommender:
 
     def __init__(self, saved: SavedModel, description: str) -> None:
         self.description = description
-        self._saved = saved
         self._items = ServedItems(saved, ids := saved.catalog.ids())
         self._scorer = load_scorer(saved, Group())
         self._exclusion = Exclusion(saved.origin.exclude_seen, saved.origin.exclude_types)
@@ -111,17 +109,13 @@ class Recommender:
 
         Those become candidates and count in histories. Each row also replaces its item's for `where` and `titles`.
         """
-        new, old = self._items.add(items), self._scorer
-        if new is None or not len(new.ids):
+        if (new := self._items.add(items)) is None or not len(new.ids):
             return 0
-        assert old.content is not None
-        table = ShardedTable(old.num_items + len(new.ids), old.table.width, old.group)
-        write_rows(table, 0, old.table.fetch_own(slice(None)))
-        columns = old.item_columns if isinstance(old, AdjustedScorer) else torch.zeros(0, 2)
-        self._scorer = scorer_of(self._saved, old.model, table, *with_new_items(old.content.rows, columns, new.vectors))
+        self._scorer.add_items(new_content_rows(new.vectors))
         self._counts = np.pad(self._counts, (0, len(new.ids)))
-        self.item_ids += (ids := new.ids.to_pylist())
-        self._numbers |= {id_text(item): number for number, item in enumerate(ids, old.num_items)}
+        ids = new.ids.to_pylist()
+        self._numbers |= {id_text(item): number for number, item in enumerate(ids, len(self.item_ids))}
+        self.item_ids += ids
         return len(ids)
 
     def titles(self, items: Iterable[Any]) -> list[str | None]:

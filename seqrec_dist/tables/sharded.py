@@ -14,7 +14,7 @@ from torch import Tensor
 
 from seqrec_dist.core import randomness
 from seqrec_dist.distributed.group import Group
-from seqrec_dist.ops.rows import zero_table
+from seqrec_dist.ops.rows import appended, zero_table
 from seqrec_dist.tables.routes import Route, shard_range
 
 # Rows are drawn in runs with a seed each, so that a shard needs no other shard's numbers.
@@ -72,6 +72,13 @@ class ShardedTable:
             items = range(start, min(start + size, stop))
             rows = slice(items.start - self.owned.start, items.stop - self.owned.start)
             yield Block(items, {name: tensor[rows] for name, tensor in self._state.items()})
+
+    def add_rows(self, count: int) -> None:
+        """Adds rows of zeros to a table that does not train, and that one worker holds whole."""
+        assert self.group.size == len(self._state) == 1
+        self._weights = self._state["weights"] = appended(self._weights, self._weights.new_zeros(count, self.width))
+        self.num_items += count
+        self.owned = range(self.num_items)
 
     def _zeros(self, width: int) -> Tensor:
         return zero_table(len(self.owned), width, self.group.device)

@@ -19,7 +19,7 @@ from seqrec_dist.ops.adam import StepDecision, adam_on_rows, fused_adam, lerp_al
 from seqrec_dist.ops.attention import softmax_tiling
 from seqrec_dist.ops.dropout import Dropout
 from seqrec_dist.ops.packing import pack
-from seqrec_dist.ops.rows import Follower, changing_rows, put_rows, sum_rows, take_rows, zero_table
+from seqrec_dist.ops.rows import Follower, appended, changing_rows, put_rows, sum_rows, take_rows, zero_table
 from seqrec_dist.ops.towers import TowerLinear, TowerNorm
 from tests.support import sequences
 
@@ -248,3 +248,12 @@ def test_picked_scores_and_their_gradients_equal_indexing(width, picked, fused):
         found = picks.Picks.scored(queries, keys, rows)
         got = found.scores, *found.gradients(scores.detach().cos(), queries, keys)
     torch.testing.assert_close(got, (scores, *gradients), atol=1e-4, rtol=1e-4)
+
+
+def test_rows_are_appended_as_by_cat_and_in_place_while_there_is_room():
+    table = expected = zero_table(64, 3, CPU).add_(1)
+    for count, in_place in ((5, True), (3, True), (1, False), (2, True)):
+        rows = torch.full((count, 3), float(count))
+        longer, expected = appended(table, rows), torch.cat([expected, rows])
+        assert (longer.equal(expected), longer.data_ptr() == table.data_ptr()) == (True, in_place)
+        table = longer

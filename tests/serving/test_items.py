@@ -42,7 +42,7 @@ def test_items_without_events_are_candidates_and_count_in_histories(run):
 
 def test_added_items_are_scored_alike_in_python_and_by_the_verb_on_any_workers(run, workers, tmp_path, monkeypatch):
     model, log = seqrec_dist.load(run), pd.concat([LOG[:30], LOG[:1].assign(user="x", item="i255")])
-    assert (model.add_items(NEWER), model.add_items(CATALOG)) == (12, 0)
+    assert [model.add_items(some) for some in (NEWER[:2], NEWER, CATALOG)] == [2, 10, 0]
     lists = model.recommend(*per_user(log, "item"), k=22, where="in_stock and topic_no < 6")
     assert topics(lists[-1][:10]) == {3}
     assert set(lists[0]) <= set(CATALOG.query("in_stock and topic_no < 6").sku)
