@@ -72,6 +72,7 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
     from seqrec_dist.data.seen import check_excluded_types
     from seqrec_dist.launch.launcher import launch
     from seqrec_dist.launch.task import Task
+    from seqrec_dist.report.summary import describe_missing_columns
     from seqrec_dist.report.terminal import Terminal
     from seqrec_dist.serving.items import items_for
     from seqrec_dist.serving.jobs import Recommend, Totals
@@ -84,6 +85,8 @@ def recommend(*arguments: Any, **sections: Any) -> dict[str, Any]:
 
         def write_lists(saved: SavedModel) -> Totals:
             terminal.say(describe_served(run.folder.root, saved))
+            for line in describe_missing_columns(saved, dataset.manifest):
+                terminal.say(line)
             check_excluded_types(settings.eval.exclusion.types, [*dataset.manifest.types, *saved.types])
             table, new = items_for(saved, catalog) if catalog or settings.where else (None, None)
             if new and len(new.ids):

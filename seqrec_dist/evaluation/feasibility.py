@@ -17,6 +17,8 @@ def check_evaluation_on(settings: EvalSettings, manifest: Manifest, model_types:
             f"eval.targets={settings.targets} needs a user's whole test period, and release 0.1.0 prepared this "
             "dataset with only its first event. Give the raw log as data.path."
         )
+    if manifest.cut is None and manifest.users_in("test") and not manifest.users_in("test", settings.targets == "each"):
+        raise UserError("No user of data.test_path has an earlier event. If users are sessions, set eval.targets=each.")
     if manifest.cut is not None and not manifest.users_in("test", settings.targets == "each"):
         sessions = "If users are sessions, set eval.targets=each." if manifest.users_in("test") else "Move the cut."
         raise UserError(

@@ -89,6 +89,14 @@ def describe_model(saved: SavedModel, role: str = "Model") -> str:
     return f"{role}: {saved.folder}\nIt has learned from {events}{until}{adjusted}"
 
 
+def describe_missing_columns(saved: SavedModel, manifest: Manifest) -> Iterator[str]:
+    """What it means for a model that a log has no column of types, which may only have gone unrecognised."""
+    if saved.types and not manifest.types:
+        excluded = " or ".join(saved.origin.exclude_types)
+        effect = f", so no item is excluded after {excluded}" if excluded else ""
+        yield f"Warning: the model knows event types, and this log has none{effect}. Name their column with data.event."
+
+
 def describe_repeats(assessment: Assessment) -> str:
     text = f"{assessment.repeat_share:.1%} of the test targets repeat an item"
     missed = assessment.exclude_seen and assessment.repeat_share

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqrec_dist.config.schema import Settings, values_of
-from seqrec_dist.data.dataset import KnownTargets, Manifest
+from seqrec_dist.data.dataset import KnownTargets, Manifest, Split
 from seqrec_dist.data.repeats import Repeats
 from seqrec_dist.data.type_returns import Returns
 
@@ -144,7 +144,8 @@ class _Rule:
 
 def default_targets(manifest: Manifest) -> str:
     """`eval.targets`. Where users are sessions, hardly any has events on both sides of a cut."""
-    return "each" if 10 * manifest.users_in("test", new_too=False) < manifest.users_in("test") else "first"
+    split: Split = "test" if manifest.users_in("test") else "valid"
+    return "each" if 10 * manifest.users_in(split, new_too=False) < manifest.users_in(split) else "first"
 
 
 def _position(value: float, low: float, high: float) -> float:

@@ -9,7 +9,7 @@ from seqrec_dist.evaluation.feasibility import check_evaluation_on
 from seqrec_dist.evaluation.results import Assessment
 from seqrec_dist.launch import launcher
 from seqrec_dist.launch.task import Task
-from seqrec_dist.report.summary import describe_evaluation, describe_model
+from seqrec_dist.report.summary import describe_evaluation, describe_missing_columns, describe_model
 from seqrec_dist.report.terminal import Terminal
 from seqrec_dist.runs.defaults import default_targets
 from seqrec_dist.runs.finished import FinishedRun, served_model, trusted, validated_model, with_current
@@ -35,7 +35,12 @@ def evaluate_run(run: FinishedRun, terminal: Terminal) -> Assessment:
             choice = choose_models(*found, dataset, ["test"])
             saved, *others = choice.models
             check_evaluation_on(asked, dataset.manifest, saved.types)
+            users = dataset.manifest.users_in("test", asked.targets == "each")
+            if "test" in choice.known and choice.known["test"][:users].all():
+                raise UserError("Only users who start in the test period have new targets. Set eval.targets=each.")
             terminal.say("\n".join(map(describe_model, choice.models)))
+            for line in describe_missing_columns(saved, dataset.manifest):
+                terminal.say(line)
             terminal.say(describe_evaluation(dataset, asked, choice.known))
             job = Evaluate(saved, dataset, asked, next(iter(others), None), choice.known)
             return launcher.launch(Task("seqrec_dist.serving.workers:evaluate", job), settings.cluster, terminal.show)

@@ -150,5 +150,7 @@ def test_own_files_without_times_follow_each_other_and_must_not_repeat_the_histo
     assert [manifest.users_in(split) for split in ("train", "valid", "test")] == [2, 1, 1]
     with pytest.raises(UserError, match="training events again"):
         prepare(train, data={"test_path": pd.concat([train, test, test.assign(user=2)])}, out=tmp_path / "again")
+    with pytest.raises(UserError, match=r"set eval\.targets=each"):
+        seqrec_dist.fit(train, "eval.targets=all", test=train.assign(user=9), dir=tmp_path / "sessions")
     with pytest.raises(UserError, match="has times in time"):
         prepare(train, data={"test_path": test.assign(time=5)}, out=tmp_path / "timed")

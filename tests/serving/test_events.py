@@ -104,6 +104,11 @@ def test_exclusion_by_type_can_be_changed_when_serving(run, log, tmp_path):
         recommend("eval.exclude_types=buy", run={"dir": run}, out=tmp_path / "lists")
 
 
+def test_a_log_without_types_gets_a_warning(run, log, tmp_path, capsys):
+    recommend(log[:9].rename(columns={"event": "what"}), run={"dir": run}, out=tmp_path / "lists")
+    assert "no item is excluded after purchase" in capsys.readouterr().out
+
+
 def test_columns_that_do_not_fit_are_refused_and_missing_ones_are_not(run):
     model = seqrec_dist.load(run)
     assert len(model.recommend([["i1"], []])[0]) == len(model.similar_items(["i1"])[0]) == 10

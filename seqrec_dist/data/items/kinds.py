@@ -71,6 +71,8 @@ def _kind(name: str, column: pa.ChunkedArray, is_named: bool) -> Kind | None:
         )
     if pa.types.is_nested(values.type) or pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
         return None
+    if pa.types.is_temporal(values.type) and not is_named:
+        return None
     cells = as_text(values).drop_null().to_pylist()
 
     def mostly(pattern: str) -> bool:
