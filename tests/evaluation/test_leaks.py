@@ -79,7 +79,7 @@ class Witness:
             for user in pq.read_table((dataset.folder / part.file).path).to_pylist():
                 left, rows = list(events[user["user_id"]]), []
                 for place, item in enumerate(user["items"]):
-                    fitting = [event for event in left if item < 0 or event.item == ids[item]]
+                    fitting = [e for e in left if (e.item not in ids if item < 0 else e.item == ids[item])]
                     if "times" in user:
                         fitting = [event for event in fitting if event.time * 10**9 == user["times"][place]]
                     rows.append(fitting[0].Index)
@@ -138,7 +138,7 @@ def test_no_evaluated_target_was_ever_trained_on(tmp_path, monkeypatch, seeds):
                 except UserError as error:
                     refusals.append(str(error))
     print(f"{witness.ranked} targets were ranked, and {len(refusals)} of {9 * len(seeds)} commands refused")
-    reasons = ("No event is left", "leaves no event")
+    reasons = ("No event is left", "leaves no event", "Only users who start in the test period")
     reasons += ("has trained on every", "No user has a held-out event", "both sides of data.cut", "after data.cut")
     assert [text for text in refusals if not any(reason in text for reason in reasons)] == []
     assert witness.ranked > 50 * len(seeds)
