@@ -96,12 +96,12 @@ def fit_adjustment(
     counts = offsets_of(view.catalog.train_counts() + 1)
     parts = [_contests(probe, round_, counts, repeats) for round_ in rounds.sample(_USERS, _TARGETS_EACH)]
     users = np.concatenate([np.zeros(0, np.int64), *(part[0] for part in parts)])
-    if len(np.unique(users)) < _FEWEST_USERS:
+    targets_each = np.unique(users, return_counts=True)[1]
+    if len(targets_each) < _FEWEST_USERS:
         return None
 
     order = np.argsort(users, kind="stable")
     _, scored, own, offsets = (torch.from_numpy(np.concatenate(some)[order]) for some in zip(*parts, strict=True))
-    targets_each = np.unique(users, return_counts=True)[1]
     contests = _Contests(scored, own, offsets, torch.from_numpy(1 / np.repeat(targets_each, targets_each)).float())
     adjustment = group.gather(_fitted(contests, trends, manifest.valid_period) if group.leads else Adjustment())[0]
     if adjustment and manifest.valid_period:

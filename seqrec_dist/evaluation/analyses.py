@@ -46,11 +46,12 @@ def compare(ours: Ranked, theirs: Ranked, cutoffs: list[int]) -> dict[str, dict[
     """A paired test of each metric: both models ranked the same targets."""
     result: dict[str, dict[str, Comparison]] = {protocol: {} for protocol in ours.ranks}
     users = ours.list_users
+    enough_users = len(np.unique(users)) >= _FEWEST_TO_DECIDE
     for protocol, metrics in result.items():
         for (name, a), (_, b) in zip(ours.per_list(protocol, cutoffs), theirs.per_list(protocol, cutoffs), strict=True):
             gap, error = float((a - b).mean()), _standard_error(a - b, users)
             p = math.erfc(abs(gap) / error / math.sqrt(2)) if error else float(gap == 0)
-            real = p < 0.05 and len(np.unique(users)) >= _FEWEST_TO_DECIDE
+            real = p < 0.05 and enough_users
             metrics[name] = Comparison(float(b.mean()), gap, _interval(a - b, users), p, real)
     return result
 
@@ -63,4 +64,5 @@ def _standard_error(values: Floats, users: Ints) -> float:
 
 
 def _interval(values: Floats, users: Ints) -> list[float]:
-    return [float(values.mean()) + sign * _Z_95 * _standard_error(values, users) for sign in (-1, 1)]
+    mean, margin = float(values.mean()), _Z_95 * _standard_error(values, users)
+    return [mean - margin, mean + margin]
